@@ -1,0 +1,60 @@
+//! Symbol names as people write them.
+
+use msvc_demangler::DemangleFlags;
+
+/// The demanglers recurse, so a longer name is left as it is.
+const MAX_MANGLED: usize = 16 << 10;
+
+/// A Rust, Itanium C++ or MSVC name without hash, parameters or return type. Others are unchanged.
+pub fn demangle(name: &str) -> String {
+    let demangled = if name.len() > MAX_MANGLED {
+        None
+    } else if name.starts_with('?') {
+        msvc_demangler::demangle(name, DemangleFlags::NAME_ONLY | DemangleFlags::llvm()).ok()
+    } else if name.starts_with("_Z") || name.starts_with("__Z") || name.starts_with("_R") {
+        rust(name).or_else(|| itanium(name))
+    } else {
+        None
+    };
+    demangled.unwrap_or_else(|| name.to_owned())
+}
+
+fn rust(name: &str) -> Option<String> {
+    rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"))
+}
+
+fn itanium(name: &str) -> Option<String> {
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    cpp_demangle::Symbol::new(name).ok()?.demangle_with_options(&options).ok()
+}
+
+/// A C name in 32-bit Windows code without the marks of its calling convention: `_f`, `_f@8`, `@f@8`.
+pub fn undecorate(name: &str) -> &str {
+    let Some(bare) = name.strip_prefix(['_', '@']) else { return name };
+    bare.rsplit_once('@').filter(|(_, bytes)| bytes.parse::<u16>().is_ok()).map_or(bare, |(bare, _)| bare)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_scheme_gives_the_plain_name() {
+        for (mangled, plain) in [
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_ZN3geo5Shape4areaEid", "geo::Shape::area"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("?area@Shape@geo@@QEBANXZ", "geo::Shape::area"),
+            ("main", "main"),
+            ("_Zbroken", "_Zbroken"),
+            ("?", "?"),
+        ] {
+            assert_eq!(demangle(mangled), plain);
+        }
+        assert_eq!(
+            ["_Sleep@4", "@fast@8", "_main", "plain"].map(undecorate),
+            ["Sleep", "fast", "main", "plain"]
+        );
+    }
+}

@@ -1,0 +1,41 @@
+//! The first page of a PE, which is all that can be parsed of an image in memory.
+
+use std::ops::Range;
+
+use object::LittleEndian;
+use object::pe::{IMAGE_SCN_MEM_EXECUTE, ImageDosHeader, ImageNtHeaders32, ImageNtHeaders64};
+use object::read::pe::{ImageNtHeaders, ImageOptionalHeader};
+
+use crate::event::Svma;
+
+pub struct ImageHeader {
+    pub timestamp: u32,
+    pub size: u32,
+    /// The executable sections.
+    pub code: Vec<Range<Svma>>,
+}
+
+impl ImageHeader {
+    pub fn parse(page: &[u8]) -> Option<Self> {
+        Self::parse_as::<ImageNtHeaders64>(page).or_else(|| Self::parse_as::<ImageNtHeaders32>(page))
+    }
+
+    fn parse_as<Headers: ImageNtHeaders>(page: &[u8]) -> Option<Self> {
+        let mut offset = ImageDosHeader::parse(page).ok()?.nt_headers_offset().into();
+        let (headers, _) = Headers::parse(page, &mut offset).ok()?;
+        let size = headers.optional_header().size_of_image();
+        let sections = headers.sections(page, offset).unwrap_or_default();
+        let code = sections
+            .iter()
+            .filter(|section| section.characteristics.get(LittleEndian).contains(IMAGE_SCN_MEM_EXECUTE));
+        let code = code.map(|section| {
+            let start = Svma(section.virtual_address.get(LittleEndian).into());
+            start..start.plus(section.virtual_size.get(LittleEndian).into()).min(Svma(size.into()))
+        });
+        Some(Self {
+            timestamp: headers.file_header().time_date_stamp.get(LittleEndian),
+            size,
+            code: code.collect(),
+        })
+    }
+}

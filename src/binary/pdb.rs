@@ -1,0 +1,84 @@
+//! Functions, lines and inline frames from a PDB.
+
+use std::io::Cursor;
+use std::ops::Range;
+
+use anyhow::{Context as _, Result, ensure};
+use pdb_addr2line::pdb::{PDB, StreamIndex};
+use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
+
+use super::demangle::{demangle, undecorate};
+use super::functions::Procedures;
+use super::symbolize::{Lines, SourceFrame};
+use crate::event::{PdbId, Svma};
+
+type Source<'a> = Cursor<&'a [u8]>;
+
+pub struct Pdb<'a, 's> {
+    context: Context<'a, 's>,
+    is_32_bit: bool,
+    /// Made by `/DEBUG:FASTLINK`, which leaves the lines in the object files.
+    pub is_fastlink: bool,
+}
+
+/// Fails unless `bytes` are the PDB that `wanted` names.
+pub fn verify(bytes: &[u8], wanted: &PdbId) -> Result<()> {
+    let read = || -> Result<PdbId> {
+        let mut pdb = PDB::open(Cursor::new(bytes))?;
+        let information = pdb.pdb_information()?;
+        // Tools that add to a PDB raise the age in its header, but not the one that the linker set.
+        let age = pdb.debug_information()?.age().unwrap_or(information.age);
+        Ok(PdbId::new(information.guid.to_bytes_le(), age, String::new()))
+    };
+    let found = read().context("it is damaged, or no Windows PDB")?;
+    ensure!(
+        found.guid == wanted.guid && found.age == wanted.age,
+        "it has {found}, but the module has {wanted}"
+    );
+    Ok(())
+}
+
+/// Opens a PDB for the time that `with` runs.
+pub fn open<T>(bytes: &[u8], with: impl FnOnce(&Pdb<'_, '_>) -> T) -> Result<T> {
+    let mut pdb: PDB<'_, Source<'_>> = PDB::open(Cursor::new(bytes))?;
+    let is_32_bit = pdb
+        .debug_information()?
+        .machine_type()
+        .is_ok_and(|machine| machine == pdb_addr2line::pdb::MachineType::X86);
+    // The header stream ends with a four-letter code for each feature.
+    let is_fastlink = pdb
+        .raw_stream(StreamIndex(1))?
+        .is_some_and(|header| header.rchunks_exact(4).take(4).any(|feature| feature == b"MINI"));
+    let data = ContextPdbData::try_from_pdb(pdb)?;
+    let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
+    Ok(with(&Pdb { context: data.make_context_with_formatter_flags(flags)?, is_32_bit, is_fastlink }))
+}
+
+impl Procedures for Pdb<'_, '_> {
+    fn is_32_bit(&self) -> bool {
+        self.is_32_bit
+    }
+
+    fn function(&self, address: Svma) -> Option<(String, Range<Svma>)> {
+        let function = self.context.find_function(address.0.try_into().ok()?).ok()??;
+        let range = Svma(function.start_rva.into())..Svma(function.end_rva?.into());
+        let name = function.name?;
+        let is_decorated = self.is_32_bit && name.contains('@');
+        range
+            .contains(&address)
+            .then(|| (demangle(if is_decorated { undecorate(&name) } else { &name }), range))
+    }
+}
+
+impl Lines for Pdb<'_, '_> {
+    fn frames<'a>(&'a self, address: Svma, out: &mut Vec<SourceFrame<'a>>) -> Option<()> {
+        let found = self.context.find_frames(address.0.try_into().ok()?).ok()??;
+        out.extend(found.frames.into_iter().map(|frame| SourceFrame {
+            function: frame.function.unwrap_or_default().into(),
+            file: frame.file.unwrap_or_default(),
+            // MSVC gives these two numbers to code that a debugger should not stop in.
+            line: frame.line.filter(|line| ![0xfeefee, 0xf00f00].contains(line)).unwrap_or(0),
+        }));
+        Some(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Arguments in, exit status out.
+
+mod read;
+mod record;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::binary;
+use crate::view::style::{self, Line, Style, Terminal};
+
+const EXAMPLES: &str = "\
+Examples:
+  ripprof demo                    see what it does, on a built-in program
+  ripprof record -- app --fast    profile a command, and show its hottest loop
+  ripprof report --tree           who calls what, in profile.rip
+  ripprof annotate -f parse       one function, instruction by instruction
+  ripprof view trace.etl          a page with timeline and flame graph, of a Windows trace";
+
+/// A sampling CPU profiler, exact to the instruction.
+#[derive(Parser)]
+#[command(name = "ripprof", version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile a built-in program, and show its hot loop
+    Demo(record::Demo),
+    /// Profile a command, a process or the machine
+    Record(record::Record),
+    /// List where the time went
+    Report(read::Report),
+    /// Disassemble a function, with the cost of each instruction
+    Annotate(read::Annotate),
+    #[command(hide = true)]
+    Workload(record::Workload),
+}
+
+pub fn main() -> ExitCode {
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !binary::is_guarded() {
+            report_panic(panic);
+        }
+    }));
+    match run(Arguments::parse().command) {
+        // A Windows status has 32 bits, and an `ExitCode` only eight.
+        Ok(status) => u8::try_from(status).map_or_else(|_| std::process::exit(status), ExitCode::from),
+        Err(error) => {
+            tell_error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<i32> {
+    match command {
+        Command::Demo(demo) => demo.run(),
+        Command::Record(record) => record.run(),
+        Command::Report(report) => report.run().map(|()| 0),
+        Command::Annotate(annotate) => annotate.run().map(|()| 0),
+        Command::Workload(workload) => workload.run().map(|()| 0),
+    }
+}
+
+fn tell_error(error: &anyhow::Error) {
+    style::tell(&[Line::prose("ripprof: ", Style::Burning).add(format!("{error:#}"), Style::Plain)]);
+}
+
+/// Writes to standard output. A reader that has had enough is no error.
+fn print(write: impl FnOnce(&mut io::BufWriter<io::StdoutLock<'_>>) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome.map_err(|error| anyhow::anyhow!("cannot write the output: {error}"))?),
+    }
+}
+
+/// Prints the lines that `make` returns for the width of standard output.
+fn print_lines(make: impl FnOnce(usize) -> Vec<Line>) -> Result<()> {
+    let terminal = Terminal::of(&io::stdout());
+    let lines = make(terminal.columns);
+    print(|out| terminal.write(out, &lines))
+}
+
+/// Seconds, or a number with `ms` or `s` after it.
+fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
+    let (number, scale) = text
+        .strip_suffix("ms")
+        .map_or((text.strip_suffix('s').unwrap_or(text), 1.0), |number| (number, 1e-3));
+    let seconds = number.parse::<f64>().ok().filter(|seconds| *seconds < 1e9);
+    seconds
+        .and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds * scale).ok())
+        .ok_or("give seconds, such as 2.5".into())
+}

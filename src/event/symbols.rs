@@ -1,0 +1,108 @@
+//! What is known about the sampled functions of one module. It is all that a view needs, so a
+//! recording that holds it needs no binary.
+
+use super::Svma;
+
+/// The best kind of information that was found. Later kinds are better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Quality {
+    #[default]
+    Nothing,
+    /// Exported names, and unwind ranges for the rest.
+    Exports,
+    /// Function names without lines.
+    Names,
+    Lines,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Symbols {
+    pub quality: Quality,
+    pub is_32_bit: bool,
+    /// Files that were found but refused, and why.
+    pub problems: Vec<String>,
+    /// Where two overlap, the earlier one owns the address.
+    pub functions: Vec<Function>,
+    /// Source files and the names of inlined functions.
+    pub strings: Vec<String>,
+    pub places: Vec<Place>,
+    /// Sorted. Each row holds from its address to the next row's.
+    pub lines: Vec<(Svma, Option<PlaceId>)>,
+    /// Sorted names of what the functions call or jump to, and of the pointers they call through.
+    pub targets: Vec<(Svma, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    pub name: String,
+    /// A runtime compiled it.
+    pub is_method: bool,
+    /// Sorted. An optimiser may split a function into several.
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    pub start: Svma,
+    pub size: u64,
+    /// Empty where the bytes were not to be had.
+    pub code: Vec<u8>,
+}
+
+pub type PlaceId = u32;
+
+/// A source line, and the inlined calls that led to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// An index of [`Symbols::strings`].
+    pub file: u32,
+    /// 0 for code that belongs to no line.
+    pub line: u32,
+    /// The name of the inlined function that the line is in, and the earlier place that calls it.
+    pub inlined: Option<(u32, PlaceId)>,
+}
+
+/// One step of an inline chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location<'a> {
+    /// `None` in the physical function.
+    pub inlinee: Option<&'a str>,
+    pub file: &'a str,
+    pub line: u32,
+}
+
+/// Longer inline chains lose their outer end.
+pub const MAX_INLINE_DEPTH: usize = 256;
+
+impl Symbols {
+    pub fn place_at(&self, address: Svma) -> Option<PlaceId> {
+        let after = self.lines.partition_point(|row| row.0 <= address);
+        self.lines.get(after.checked_sub(1)?)?.1
+    }
+
+    /// The inline chain at an address, innermost first.
+    pub fn locations(&self, address: Svma) -> impl Iterator<Item = Location<'_>> {
+        let place = |id: PlaceId| self.places.get(id as usize);
+        let string = |id: u32| self.strings.get(id as usize).map_or("", String::as_str);
+        std::iter::successors(self.place_at(address).and_then(place), move |inner| place(inner.inlined?.1))
+            .take(MAX_INLINE_DEPTH)
+            .map(move |place| Location {
+                inlinee: place.inlined.map(|(name, _)| string(name)),
+                file: string(place.file),
+                line: place.line,
+            })
+    }
+
+    pub fn target(&self, address: Svma) -> Option<&str> {
+        let found = self.targets.binary_search_by_key(&address, |target| target.0).ok()?;
+        Some(&self.targets[found].1)
+    }
+
+    pub fn has_code(&self) -> bool {
+        self.functions.iter().flat_map(|function| &function.blocks).any(|block| !block.code.is_empty())
+    }
+
+    pub fn bitness(&self) -> u32 {
+        if self.is_32_bit { 32 } else { 64 }
+    }
+}

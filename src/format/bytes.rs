@@ -1,0 +1,143 @@
+//! Checked reading of little-endian data, and variable-length integers.
+
+/// Reads from the front of a slice. Every read past the end gives `None`.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    /// A cursor `offset` bytes into `bytes`, which is empty if they are fewer.
+    #[inline]
+    pub fn at(bytes: &'a [u8], offset: usize) -> Self {
+        Self(bytes.get(offset..).unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        let (front, rest) = self.0.split_at_checked(count)?;
+        self.0 = rest;
+        Some(front)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (front, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*front)
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// A pointer of `size` bytes, 4 or 8.
+    #[inline]
+    pub fn pointer(&mut self, size: usize) -> Option<u64> {
+        if size == 4 { self.u32().map(u64::from) } else { self.u64() }
+    }
+
+    /// An unsigned LEB128 number.
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.u8()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn varint32(&mut self) -> Option<u32> {
+        self.varint()?.try_into().ok()
+    }
+
+    /// The counterpart of [`Put::delta`].
+    #[inline]
+    pub fn delta(&mut self, previous: &mut u64) -> Option<u64> {
+        let zigzag = self.varint()?;
+        *previous = previous.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+        Some(*previous)
+    }
+
+    /// Bytes that follow their length.
+    pub fn counted(&mut self) -> Option<&'a [u8]> {
+        let count = self.varint()?.try_into().ok()?;
+        self.take(count)
+    }
+
+    /// 8-bit text up to a zero or the end.
+    pub fn c_string(&mut self) -> String {
+        let length = self.0.iter().position(|&byte| byte == 0).unwrap_or(self.0.len());
+        let text = String::from_utf8_lossy(&self.0[..length]).into_owned();
+        *self = Self::at(self.0, length + 1);
+        text
+    }
+
+    /// UTF-16 text up to a zero or the end.
+    pub fn wide_string(&mut self) -> String {
+        let units = std::iter::from_fn(|| self.u16().filter(|&unit| unit != 0));
+        char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    }
+}
+
+/// Appends what [`Cursor`] reads.
+pub trait Put {
+    fn varint(&mut self, value: u64);
+    fn counted(&mut self, bytes: &[u8]);
+
+    /// The difference from `previous`, short in either direction. Updates `previous`.
+    fn delta(&mut self, previous: &mut u64, value: u64) {
+        let difference = value.wrapping_sub(std::mem::replace(previous, value)) as i64;
+        self.varint(((difference << 1) ^ (difference >> 63)) as u64);
+    }
+}
+
+impl Put for Vec<u8> {
+    #[inline]
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.push(value as u8);
+    }
+
+    fn counted(&mut self, bytes: &[u8]) {
+        self.varint(bytes.len() as u64);
+        self.extend_from_slice(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deltas_survive_the_extremes() {
+        let values = [0, u64::MAX, 1, 1 << 63, 127, 128, 5];
+        let (mut bytes, mut previous) = (Vec::new(), 0);
+        values.iter().for_each(|&value| bytes.delta(&mut previous, value));
+        let (mut cursor, mut previous) = (Cursor(&bytes), 0);
+        assert_eq!(values.map(|_| cursor.delta(&mut previous).unwrap()), values);
+        assert_eq!(cursor.varint(), None);
+    }
+}

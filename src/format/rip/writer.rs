@@ -1,0 +1,123 @@
+//! Appends entries to a recording.
+
+use std::io::{self, Write};
+
+use super::columns::{self, Table};
+use super::{MAGIC, VERSION, chunk, symbols};
+use crate::event::Time;
+use crate::event::entry::{Definition, Frame, FrameId, ModuleId, StackId, StackNode, Store, Tick};
+use crate::event::symbols::Symbols;
+
+/// Beyond these, entries are written without waiting for [`Writer::flush`].
+const MAX_ROWS: u32 = 1 << 18;
+const MAX_DEFINITION_BYTES: usize = 4 << 20;
+
+/// Fast while the target runs; thorough for symbols, which are most of a short recording.
+const SAMPLE_LEVEL: i32 = 1;
+const SYMBOL_LEVEL: i32 = 6;
+
+pub struct Writer<W> {
+    out: W,
+    compressor: zstd::bulk::Compressor<'static>,
+    definitions: Vec<u8>,
+    frames: Table<3>,
+    stacks: Table<2>,
+    ticks: Table<6>,
+    idle: u64,
+    /// A failure that the next [`Writer::flush`] reports.
+    error: Option<io::Error>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        Ok(Self {
+            out,
+            compressor: zstd::bulk::Compressor::new(SAMPLE_LEVEL)?,
+            definitions: Vec::new(),
+            frames: Table::default(),
+            stacks: Table::default(),
+            ticks: Table::default(),
+            idle: 0,
+            error: None,
+        })
+    }
+
+    /// Writes all that was stored, definitions before their uses, in one call.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if let idle @ 1.. = std::mem::take(&mut self.idle) {
+            self.put_definition(&Definition::Idle(idle));
+        }
+        let bodies = [
+            (chunk::DEFINITIONS, Some(std::mem::take(&mut self.definitions)).filter(|body| !body.is_empty())),
+            (chunk::FRAMES, self.frames.take()),
+            (chunk::STACKS, self.stacks.take()),
+            (chunk::SAMPLES, self.ticks.take()),
+        ];
+        if let Some(error) = self.error.take() {
+            return Err(error);
+        }
+        let mut bytes = Vec::new();
+        for (kind, body) in bodies {
+            if let Some(body) = body {
+                chunk::pack(&mut bytes, kind, &body, &mut self.compressor)?;
+            }
+        }
+        self.out.write_all(&bytes)
+    }
+
+    /// Adds the symbols and the mark of a whole recording.
+    pub fn finish<'a>(&mut self, all: impl Iterator<Item = (ModuleId, &'a Symbols)>) -> io::Result<()> {
+        self.flush()?;
+        self.compressor.set_compression_level(SYMBOL_LEVEL)?;
+        let mut bytes = Vec::new();
+        for (module, symbols) in all {
+            let body = symbols::encode(module, symbols);
+            // A reader would take a larger chunk for damage. Without it, it looks for the binary.
+            if body.len() <= chunk::MAX_SIZE {
+                chunk::pack(&mut bytes, chunk::SYMBOLS, &body, &mut self.compressor)?;
+            }
+        }
+        chunk::pack(&mut bytes, chunk::END, &[], &mut self.compressor)?;
+        self.out.write_all(&bytes)
+    }
+
+    fn put_definition(&mut self, definition: &Definition) {
+        if let Err(error) = serde_json::to_writer(&mut self.definitions, definition) {
+            self.error = Some(error.into());
+        }
+        self.definitions.push(b'\n');
+    }
+
+    fn flush_if(&mut self, is_full: bool) {
+        if is_full {
+            self.error = self.flush().err();
+        }
+    }
+}
+
+impl<W: Write> Store for Writer<W> {
+    fn define(&mut self, definition: Definition) {
+        self.put_definition(&definition);
+        self.flush_if(self.definitions.len() >= MAX_DEFINITION_BYTES);
+    }
+
+    fn frame(&mut self, id: FrameId, frame: Frame) {
+        columns::put_frame(&mut self.frames, id, frame);
+        self.flush_if(self.frames.rows >= MAX_ROWS);
+    }
+
+    fn stack(&mut self, id: StackId, node: StackNode) {
+        columns::put_stack(&mut self.stacks, id, node);
+        self.flush_if(self.stacks.rows >= MAX_ROWS);
+    }
+
+    fn tick(&mut self, tick: Tick) {
+        columns::put_tick(&mut self.ticks, tick);
+        self.flush_if(self.ticks.rows >= MAX_ROWS);
+    }
+
+    fn idle(&mut self, _: Time) {
+        self.idle += 1;
+    }
+}

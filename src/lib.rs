@@ -1,0 +1,26 @@
+//! ripprof is a sampling CPU profiler for Windows and Linux, exact to the instruction.
+//!
+//! Its interfaces are the command line, its JSON output and the `.rip` file. This library only lets
+//! the `ripprof` binary call in. `ARCHITECTURE.md` describes the modules.
+
+#![deny(unsafe_code)]
+
+mod binary;
+mod cli;
+mod event;
+mod format;
+#[allow(unsafe_code)]
+mod os;
+mod profile;
+mod progress;
+mod record;
+#[allow(unsafe_code)]
+mod source;
+mod track;
+mod view;
+mod workload;
+
+/// Runs the command line of this process and returns its exit status.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

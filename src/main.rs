@@ -1,0 +1,5 @@
+//! The `ripprof` command.
+
+fn main() -> std::process::ExitCode {
+    ripprof::main()
+}

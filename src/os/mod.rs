@@ -1,0 +1,44 @@
+//! The operating system: launching, attaching, looking into processes, and undoing all of it.
+//! Both hosts export the same names; what only one has stays in its module.
+
+mod file;
+pub mod interrupt;
+#[cfg(target_os = "linux")]
+pub mod linux;
+#[cfg(windows)]
+pub mod windows;
+
+#[cfg(not(all(target_arch = "x86_64", any(windows, target_os = "linux"))))]
+compile_error!("ripprof runs on x64 Windows and x64 Linux");
+
+use std::time::Duration;
+
+pub use file::{FileBytes, Stamp};
+pub use host::{Target, cache_folder, enable_colour, kernel_symbols, mapped_files, now, read_memory, vdso};
+#[cfg(target_os = "linux")]
+use linux as host;
+#[cfg(windows)]
+use windows as host;
+
+/// What a launched command does with the terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Streams {
+    Shared,
+    Discarded,
+}
+
+/// The time from now until a reading of [`now`].
+pub fn until(deadline: u64) -> Duration {
+    Duration::from_nanos(deadline.saturating_sub(now()))
+}
+
+/// `root` and all below it, from pairs of a process and its parent.
+fn descendants(root: u32, parents: &[(u32, u32)]) -> Vec<u32> {
+    let mut tree = vec![root];
+    let mut next = 0;
+    while let Some(&parent) = tree.get(next) {
+        tree.extend(parents.iter().filter(|pair| pair.1 == parent && pair.0 != root).map(|pair| pair.0));
+        next += 1;
+    }
+    tree
+}

@@ -1,0 +1,166 @@
+//! Windows.
+
+pub mod memory;
+pub mod process;
+mod target;
+
+use std::ffi::{CStr, OsStr};
+use std::io;
+use std::os::windows::ffi::OsStrExt;
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+pub use target::Target;
+use windows_sys::Win32::Foundation::{ERROR_SUCCESS, GetLastError, HANDLE, INVALID_HANDLE_VALUE, LUID};
+use windows_sys::Win32::Security::{
+    AdjustTokenPrivileges, LUID_AND_ATTRIBUTES, LookupPrivilegeValueW, SE_PRIVILEGE_ENABLED,
+    TOKEN_ADJUST_PRIVILEGES, TOKEN_PRIVILEGES,
+};
+use windows_sys::Win32::System::Console::{
+    CTRL_BREAK_EVENT, ENABLE_VIRTUAL_TERMINAL_PROCESSING, GetConsoleMode, SetConsoleCtrlHandler,
+    SetConsoleMode,
+};
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
+use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
+use windows_sys::core::BOOL;
+
+use super::interrupt;
+use crate::event::{Avma, Identity, Mapping};
+
+/// The result of a call that returns zero and sets the last error when it fails.
+pub fn check(result: BOOL) -> io::Result<()> {
+    if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Takes over what a call that opens something returned.
+///
+/// # Safety
+/// `handle` is null, invalid, or a handle that `CloseHandle` closes and nothing else owns.
+pub unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
+    if handle.is_null() || handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+/// A null-terminated UTF-16 string.
+pub fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
+}
+
+/// UTF-16 text up to a null or the end.
+pub fn narrow(text: &[u16]) -> String {
+    String::from_utf16_lossy(text.split(|&unit| unit == 0).next().unwrap_or_default())
+}
+
+/// A function of ntdll that not every Windows, or not Wine, has.
+///
+/// # Safety
+/// `F` is the type of a pointer to that function.
+pub unsafe fn ntdll_function<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the name is null-terminated. Every process has ntdll, and never unloads it.
+    let ntdll = unsafe { GetModuleHandleW(wide("ntdll.dll").as_ptr()) };
+    // SAFETY: the module is loaded, and the name is null-terminated.
+    let function = unsafe { GetProcAddress(ntdll, name.as_ptr().cast()) }?;
+    // SAFETY: the caller's promise.
+    Some(unsafe { std::mem::transmute_copy(&function) })
+}
+
+/// Ticks of the performance counter in a second.
+pub fn counter_frequency() -> u64 {
+    static FREQUENCY: LazyLock<u64> = LazyLock::new(|| {
+        let mut frequency = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { QueryPerformanceFrequency(&mut frequency) };
+        frequency.max(1) as u64
+    });
+    *FREQUENCY
+}
+
+/// Nanoseconds on the performance counter, which ETW and the driver stamp samples with.
+pub fn now() -> u64 {
+    let mut ticks = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { QueryPerformanceCounter(&mut ticks) };
+    (ticks as u128 * 1_000_000_000 / u128::from(counter_frequency())) as u64
+}
+
+pub fn cache_folder() -> PathBuf {
+    std::env::var_os("LOCALAPPDATA").map_or_else(std::env::temp_dir, PathBuf::from).join("ripprof")
+}
+
+/// Asks the console to understand colour codes, and returns whether it does.
+pub fn enable_colour() -> bool {
+    let consoles = [io::stdout().as_raw_handle(), io::stderr().as_raw_handle()];
+    consoles.into_iter().all(|console| {
+        let mut mode = 0;
+        // SAFETY: the pointer is to a live integer. A handle that is no console fails the call.
+        let is_console = unsafe { GetConsoleMode(console, &mut mode) } != 0;
+        // SAFETY: the call takes no pointers.
+        !is_console || unsafe { SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING) } != 0
+    })
+}
+
+/// Fills all of `buffer` or none of it, and returns how much that is.
+pub fn read_memory(pid: u32, address: Avma, buffer: &mut [u8]) -> usize {
+    process::Process::open(pid).map_or(0, |process| process.read(address, buffer))
+}
+
+pub fn mapped_files(_: &Mapping, path: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    std::iter::once(path.into())
+}
+
+/// Only Linux has one.
+pub fn vdso() -> Option<Vec<u8>> {
+    None
+}
+
+/// Only Linux lists them. The Windows kernel is a PE like any other.
+pub fn kernel_symbols(_: &Identity) -> Option<String> {
+    None
+}
+
+/// Enables a privilege in our own token, and returns whether the token has it.
+pub fn enable_privilege(name: &str) -> bool {
+    let enable = || -> io::Result<bool> {
+        let (mut token, mut luid) = (null_mut(), LUID::default());
+        // SAFETY: the call takes no pointers.
+        let process = unsafe { GetCurrentProcess() };
+        // SAFETY: the pointer is to a live handle variable.
+        check(unsafe { OpenProcessToken(process, TOKEN_ADJUST_PRIVILEGES, &mut token) })?;
+        // SAFETY: the handle is new.
+        let token = unsafe { own(token) }?;
+        // SAFETY: the name is null-terminated, and the pointer is to a live `LUID`.
+        check(unsafe { LookupPrivilegeValueW(null(), wide(name).as_ptr(), &mut luid) })?;
+        let privileges = [LUID_AND_ATTRIBUTES { Luid: luid, Attributes: SE_PRIVILEGE_ENABLED }];
+        let privileges = TOKEN_PRIVILEGES { PrivilegeCount: 1, Privileges: privileges };
+        // SAFETY: the structure holds the one privilege it counts, and no old state is asked for.
+        check(unsafe {
+            AdjustTokenPrivileges(token.as_raw_handle(), 0, &privileges, 0, null_mut(), null_mut())
+        })?;
+        // SAFETY: the call takes no pointers. The one above also succeeds without the privilege.
+        Ok(unsafe { GetLastError() } == ERROR_SUCCESS)
+    };
+    enable().unwrap_or(false)
+}
+
+pub fn catch_interrupts() {
+    extern "system" fn handle(kind: u32) -> BOOL {
+        if interrupt::note() && kind <= CTRL_BREAK_EVENT {
+            std::process::exit(interrupt::STATUS);
+        }
+        // When the console closes, the process ends as soon as this returns. It has five seconds.
+        if kind > CTRL_BREAK_EVENT {
+            std::thread::sleep(Duration::from_secs(60));
+        }
+        1
+    }
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    // SAFETY: the handler has the right signature, and lives for ever.
+    ONCE.call_once(|| _ = unsafe { SetConsoleCtrlHandler(Some(handle), 1) });
+}

@@ -1,0 +1,153 @@
+//! Another process, and the list of all.
+
+use std::io;
+use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::time::Duration;
+
+use windows_sys::Win32::Foundation::{FILETIME, HANDLE, WAIT_OBJECT_0};
+use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
+use windows_sys::Win32::System::Diagnostics::ToolHelp::{
+    CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
+};
+use windows_sys::Win32::System::Threading::{
+    GetProcessTimes, IsWow64Process, OpenProcess, PROCESS_QUERY_INFORMATION, PROCESS_SYNCHRONIZE,
+    PROCESS_VM_READ, QueryFullProcessImageNameW, WaitForSingleObject,
+};
+
+use super::{narrow, ntdll_function, own};
+use crate::event::{Avma, Event, file_name};
+
+pub struct Process {
+    pub pid: u32,
+    handle: OwnedHandle,
+}
+
+/// The four results of `GetProcessTimes` and `GetThreadTimes`, in units of 100 ns.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub created: u64,
+    pub exited: u64,
+    pub kernel: u64,
+    pub user: u64,
+}
+
+type GetTimes =
+    unsafe extern "system" fn(HANDLE, *mut FILETIME, *mut FILETIME, *mut FILETIME, *mut FILETIME) -> i32;
+
+impl Times {
+    pub fn of(handle: &OwnedHandle, get: GetTimes) -> Option<Self> {
+        let mut times = [FILETIME::default(); 4];
+        let [created, exited, kernel, user] = &mut times;
+        // SAFETY: both functions of this type write one `FILETIME` through each pointer.
+        let succeeded = unsafe { get(handle.as_raw_handle(), created, exited, kernel, user) } != 0;
+        let [created, exited, kernel, user] = times.map(ticks);
+        succeeded.then_some(Self { created, exited, kernel, user })
+    }
+}
+
+pub fn ticks(time: FILETIME) -> u64 {
+    u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)
+}
+
+/// Waits for a process or thread to end, and returns whether it has.
+pub fn wait(handle: &OwnedHandle, timeout: Duration) -> bool {
+    let milliseconds = timeout.as_micros().div_ceil(1000).min(u128::from(u32::MAX - 1)) as u32;
+    // SAFETY: the handle is open.
+    unsafe { WaitForSingleObject(handle.as_raw_handle(), milliseconds) == WAIT_OBJECT_0 }
+}
+
+impl Process {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        Self::open_with(pid, PROCESS_QUERY_INFORMATION | PROCESS_VM_READ | PROCESS_SYNCHRONIZE)
+    }
+
+    pub fn open_with(pid: u32, access: u32) -> io::Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let handle = unsafe { OpenProcess(access, 0, pid) };
+        // SAFETY: the handle is new.
+        Ok(Self { pid, handle: unsafe { own(handle) }? })
+    }
+
+    pub fn raw(&self) -> HANDLE {
+        self.handle.as_raw_handle()
+    }
+
+    pub fn wait(&self, timeout: Duration) -> bool {
+        wait(&self.handle, timeout)
+    }
+
+    pub fn times(&self) -> Times {
+        Times::of(&self.handle, GetProcessTimes).unwrap_or_default()
+    }
+
+    pub fn is_32_bit(&self) -> bool {
+        let mut is_wow64 = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { IsWow64Process(self.raw(), &mut is_wow64) };
+        is_wow64 != 0
+    }
+
+    /// The event that introduces the process.
+    pub fn event(&self) -> Event {
+        let mut path = [0; 1024];
+        let mut length = path.len() as u32;
+        // SAFETY: `length` is that of the buffer.
+        unsafe { QueryFullProcessImageNameW(self.raw(), 0, path.as_mut_ptr(), &mut length) };
+        Event::Process {
+            pid: self.pid,
+            name: file_name(&narrow(&path)).to_owned(),
+            is_32_bit: self.is_32_bit(),
+        }
+    }
+
+    /// Fills all of `buffer` or none of it, and returns how much that is.
+    pub fn read(&self, address: Avma, buffer: &mut [u8]) -> usize {
+        let (into, mut count) = (buffer.as_mut_ptr().cast(), 0);
+        // SAFETY: at most the buffer's length is written; the system checks the other address.
+        let result = unsafe { ReadProcessMemory(self.raw(), address.0 as _, into, buffer.len(), &mut count) };
+        if result != 0 { count } else { 0 }
+    }
+
+    /// Opens the thread that was made after `previous`, or the first. Unlike a Toolhelp snapshot,
+    /// this does not list the whole machine, so it can be asked a thousand times a second.
+    pub fn next_thread(&self, previous: Option<&OwnedHandle>, access: u32) -> Option<OwnedHandle> {
+        type NtGetNextThread = unsafe extern "system" fn(HANDLE, HANDLE, u32, u32, u32, *mut HANDLE) -> i32;
+        static GET_NEXT: std::sync::LazyLock<Option<NtGetNextThread>> =
+            // SAFETY: that is its signature in phnt's `ntpsapi.h`.
+            std::sync::LazyLock::new(|| unsafe { ntdll_function(c"NtGetNextThread") });
+        let (get_next, mut thread) = ((*GET_NEXT)?, std::ptr::null_mut());
+        let previous = previous.map_or(std::ptr::null_mut(), AsRawHandle::as_raw_handle);
+        // SAFETY: the handles are open or null, and the pointer is to a live handle variable.
+        let status = unsafe { get_next(self.raw(), previous, access, 0, 0, &mut thread) };
+        // SAFETY: on success the handle is new.
+        (status >= 0).then(|| unsafe { own(thread) }.ok())?
+    }
+}
+
+/// A process in the machine's list.
+pub struct Listed {
+    pub pid: u32,
+    pub parent: u32,
+    pub name: String,
+}
+
+pub fn list() -> Vec<Listed> {
+    // SAFETY: the call takes no pointers.
+    let snapshot = unsafe { CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0) };
+    // SAFETY: the handle is new.
+    let Ok(snapshot) = (unsafe { own(snapshot) }) else { return Vec::new() };
+    let mut entry = PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
+    let mut all = Vec::new();
+    loop {
+        let step = if all.is_empty() { Process32FirstW } else { Process32NextW };
+        // SAFETY: the snapshot is open, and the entry states its size.
+        if unsafe { step(snapshot.as_raw_handle(), &mut entry) } == 0 {
+            return all;
+        }
+        all.push(Listed {
+            pid: entry.th32ProcessID,
+            parent: entry.th32ParentProcessID,
+            name: narrow(&entry.szExeFile),
+        });
+    }
+}

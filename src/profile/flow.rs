@@ -1,0 +1,85 @@
+//! Control flow within one function: what ran just before an instruction, and where the loops are.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+/// Finding loops looks at this many instructions at most, shortest loops first.
+const LOOP_BUDGET: usize = 20_000_000;
+
+/// What an instruction does to the flow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Edge {
+    /// The next in the list may run after it.
+    pub falls_through: bool,
+    /// The instruction of this function that it may jump to.
+    pub jumps_to: Option<usize>,
+    pub is_call: bool,
+    /// It jumps to a computed address, as a `switch` does.
+    pub is_dispatch: bool,
+    pub is_padding: bool,
+    /// A string instruction with `rep` is interrupted between its own rounds.
+    pub repeats: bool,
+    /// Other code may enter here.
+    pub is_entry: bool,
+}
+
+/// For each instruction the one that must have run just before it, if control flow leaves only one.
+pub fn causes(edges: &[Edge]) -> Vec<Option<usize>> {
+    let has_dispatch = edges.iter().any(|edge| edge.is_dispatch);
+    let mut jumps = vec![(0_u32, 0); edges.len()];
+    for (from, to) in edges.iter().enumerate().filter_map(|(from, edge)| Some((from, edge.jumps_to?))) {
+        jumps[to] = (jumps[to].0 + 1, from);
+    }
+    // Padding after a jump leads to the next instruction, but never runs.
+    let mut is_fallen_into = false;
+    let causes = edges.iter().enumerate().map(|(index, edge)| {
+        let cause = match (is_fallen_into, jumps[index]) {
+            _ if edge.is_entry || edge.repeats => None,
+            // After a call, what ran last was the callee's return.
+            (true, (0, _)) => Some(index - 1).filter(|&before| !edges[before].is_call),
+            (false, (1, from)) if !has_dispatch => Some(from),
+            _ => None,
+        };
+        let is_dead = edge.is_padding && !is_fallen_into && jumps[index].0 == 0 && !edge.is_entry;
+        is_fallen_into = edge.falls_through && !is_dead;
+        cause
+    });
+    causes.collect()
+}
+
+/// The loops, each from its head to its last jump back, in the order of their heads.
+pub fn loops(edges: &[Edge]) -> Vec<RangeInclusive<usize>> {
+    let backward = edges
+        .iter()
+        .enumerate()
+        .filter_map(|(from, edge)| Some(edge.jumps_to.filter(|&to| to <= from)?..=from));
+    let mut backward: Vec<_> = backward.collect();
+    backward.sort_by_key(|range| range.end() - range.start());
+    let (mut loops, mut budget) = (BTreeMap::new(), LOOP_BUDGET);
+    for range in backward {
+        let Some(left) = budget.checked_sub(range.end() - range.start()) else { break };
+        budget = left;
+        // Code that was moved out of line also jumps back, but cannot be reached again from there.
+        if reaches_end(edges, &range) {
+            loops.insert(*range.start(), range);
+        }
+    }
+    loops.into_values().collect()
+}
+
+fn reaches_end(edges: &[Edge], range: &RangeInclusive<usize>) -> bool {
+    let mut reached = vec![false; range.end() - range.start() + 2];
+    reached[0] = true;
+    for (offset, edge) in edges[range.clone()].iter().enumerate() {
+        if reached[offset] {
+            if edge.is_dispatch {
+                return true;
+            }
+            reached[offset + 1] |= edge.falls_through;
+            if let Some(to) = edge.jumps_to.filter(|to| range.contains(to)) {
+                reached[to - range.start()] = true;
+            }
+        }
+    }
+    reached[reached.len() - 2]
+}

@@ -1,0 +1,76 @@
+//! The buffer that the kernel shares with us for one CPU.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+use crate::format::perf::Record;
+
+pub const PAGE: usize = 4096;
+
+pub struct Ring {
+    pub owner: OwnedFd,
+    /// A page of counters, then the data.
+    mapping: MmapRaw,
+    /// How far the kernel had written when we last looked, and how far we have read.
+    head: u64,
+    tail: u64,
+    /// Takes a record that wraps around the end.
+    joined: Vec<u8>,
+}
+
+impl Ring {
+    /// `size` is a power of two, and at least a page.
+    pub fn new(owner: OwnedFd, size: usize) -> io::Result<Self> {
+        let mapping = MmapOptions::new().len(PAGE + size).map_raw(owner.as_raw_fd())?;
+        Ok(Self { owner, mapping, head: 0, tail: 0, joined: Vec::with_capacity(1 << 16) })
+    }
+
+    pub fn size(&self) -> usize {
+        self.mapping.len() - PAGE
+    }
+
+    /// Looks how far the kernel has come.
+    pub fn refresh(&mut self) {
+        self.head =
+            self.counter(std::mem::offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+    }
+
+    /// The oldest unread record.
+    #[inline]
+    pub fn peek(&mut self) -> Option<Record<'_>> {
+        let (start, unread) = (self.tail as usize & (self.size() - 1), (self.head - self.tail) as usize);
+        let data = self.mapping.as_ptr().wrapping_add(PAGE);
+        let before_end = unread.min(self.size() - start);
+        // SAFETY: this lies in the mapping, between tail and head, where the kernel does not write.
+        let first = unsafe { std::slice::from_raw_parts(data.wrapping_add(start), before_end) };
+        if let Some(record) = Record::parse(first) {
+            return Some(record);
+        }
+        // Records are multiples of eight bytes, so a header never wraps.
+        let size = usize::from(u16::from_le_bytes([*first.get(6)?, *first.get(7)?]));
+        // SAFETY: as above; the rest of the unread bytes start at the beginning of the data.
+        let second = unsafe { std::slice::from_raw_parts(data, size.min(unread).saturating_sub(before_end)) };
+        self.joined.clear();
+        self.joined.extend_from_slice(first);
+        self.joined.extend_from_slice(second);
+        Record::parse(&self.joined)
+    }
+
+    /// Gives the oldest record's room back to the kernel.
+    #[inline]
+    pub fn consume(&mut self, size: usize) {
+        self.tail += size as u64;
+        self.counter(std::mem::offset_of!(perf_event_mmap_page, data_tail))
+            .store(self.tail, Ordering::Release);
+    }
+
+    fn counter(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the offset is that of an aligned word in the first page, which both sides access
+        // atomically and which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().wrapping_add(offset).cast()) }
+    }
+}

@@ -1,0 +1,97 @@
+//! What is mapped where in one process.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::modules::Placed;
+use crate::event::{Avma, Backing, Mapping, Time, file_name};
+
+/// A mapping, and the module that it proved to be once a sample needed to know.
+#[derive(Debug)]
+pub struct Mapped {
+    pub mapping: Mapping,
+    pub placed: OnceCell<Placed>,
+}
+
+#[derive(Clone, Debug)]
+struct Stretch {
+    end: Avma,
+    /// An unmapped stretch stays until it is covered, for samples that arrive after its end.
+    until: Time,
+    mapped: Rc<Mapped>,
+}
+
+/// Stretches that never overlap: a later mapping covers an earlier one.
+#[derive(Clone, Debug, Default)]
+pub struct Space(BTreeMap<Avma, Stretch>);
+
+impl Space {
+    /// Returns whether an address that was looked up before may now mean something else.
+    pub fn map(&mut self, mapping: Mapping) -> bool {
+        if mapping.size == 0 || self.is_part_of_image(&mapping) {
+            return false;
+        }
+        let (start, end) = (mapping.start, mapping.end());
+        let covered = self.clear(start, end);
+        if matches!(
+            mapping.backing,
+            Backing::File { is_code: false, .. } | Backing::Anonymous { is_code: false }
+        ) {
+            return covered;
+        }
+        let mapped = Rc::new(Mapped { mapping, placed: OnceCell::new() });
+        self.0.insert(start, Stretch { end, until: Time::MAX, mapped });
+        true
+    }
+
+    pub fn unmap(&mut self, start: Avma, time: Time) {
+        if let Some(stretch) = self.0.get_mut(&start) {
+            stretch.until = time;
+        }
+    }
+
+    /// The mapping at an address at a time, and whether it is still there.
+    pub fn find(&self, address: Avma, time: Time) -> (Option<&Rc<Mapped>>, bool) {
+        match self.stretch_at(address) {
+            Some(stretch) => ((time <= stretch.until).then_some(&stretch.mapped), stretch.until == Time::MAX),
+            None => (None, true),
+        }
+    }
+
+    fn stretch_at(&self, address: Avma) -> Option<&Stretch> {
+        self.0
+            .range(..=address)
+            .next_back()
+            .map(|(_, stretch)| stretch)
+            .filter(|stretch| address < stretch.end)
+    }
+
+    /// Wine builds a PE image from many Linux mappings, most of them anonymous. They are no news,
+    /// but anything else that covers the header means that the image is gone.
+    fn is_part_of_image(&self, new: &Mapping) -> bool {
+        let Some(Stretch { mapped, until: Time::MAX, .. }) = self.stretch_at(new.start) else { return false };
+        let Backing::Image { path: image, .. } = &mapped.mapping.backing else { return false };
+        match &new.backing {
+            Backing::File { path, .. } => file_name(path) == file_name(image),
+            Backing::Anonymous { .. } => new.start > mapped.mapping.start,
+            Backing::Image { .. } | Backing::Kernel { .. } => false,
+        }
+    }
+
+    /// Empties a range, and returns whether anything was in it.
+    fn clear(&mut self, start: Avma, end: Avma) -> bool {
+        let overlapping = self.0.range(..end).rev().take_while(|(_, stretch)| stretch.end > start);
+        let overlapping: Vec<Avma> = overlapping.map(|(&from, _)| from).collect();
+        for &from in &overlapping {
+            let Some(old) = self.0.remove(&from) else { continue };
+            if from < start {
+                self.0.insert(from, Stretch { end: start, ..old.clone() });
+            }
+            if old.end > end {
+                self.0.insert(end, old);
+            }
+        }
+        !overlapping.is_empty()
+    }
+}

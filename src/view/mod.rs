@@ -1,0 +1,26 @@
+//! Ways to show a profile. They only read it.
+
+pub mod annotate;
+mod arrows;
+pub mod json;
+pub mod report;
+pub mod sources;
+pub mod style;
+pub mod summary;
+mod table;
+pub mod tree;
+
+/// A count with its thousands set apart.
+pub fn grouped(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub fn share(count: u64, of: u64) -> f64 {
+    count as f64 / of.max(1) as f64
+}
+
+pub fn percent(count: u64, of: u64) -> String {
+    format!("{:.1}%", share(count, of) * 100.0)
+}
