@@ -83,3 +83,37 @@ fn reaches_end(edges: &[Edge], range: &RangeInclusive<usize>) -> bool {
     }
     reached[reached.len() - 2]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Words such as `op`, `jcc3` (jump to instruction 3), `jmp3`, `call`, `ret`, `nop`, `rep` and `switch`.
+    fn edges(program: &str) -> Vec<Edge> {
+        let edge = |(index, word): (usize, &str)| Edge {
+            falls_through: !["jmp", "ret", "switch"].iter().any(|end| word.starts_with(end)),
+            jumps_to: word.get(3..).and_then(|to| to.parse().ok()),
+            is_call: word == "call",
+            is_dispatch: word == "switch",
+            is_padding: word == "nop",
+            repeats: word == "rep",
+            is_entry: index == 0,
+        };
+        program.split(' ').enumerate().map(edge).collect()
+    }
+
+    /// [23]
+    #[test]
+    fn a_cause_is_named_only_where_there_is_one_candidate() {
+        assert_eq!(causes(&edges("op op op jcc1 ret")), [None, None, Some(1), Some(2), Some(3)]);
+        assert_eq!(causes(&edges("op call op rep ret")), [None, Some(0), None, None, Some(3)]);
+        assert_eq!(causes(&edges("jcc3 ret nop op")), [None, Some(0), None, Some(0)]);
+        assert_eq!(causes(&edges("jcc2 switch op")), [None, Some(0), None]);
+    }
+
+    #[test]
+    fn a_jump_back_from_cold_code_is_no_loop() {
+        assert_eq!(loops(&edges("op op op jcc2 jcc1 jcc1 ret")), [1..=5, 2..=3]);
+        assert_eq!(loops(&edges("jcc3 op ret op jmp1")), []);
+    }
+}

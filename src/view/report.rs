@@ -17,7 +17,7 @@ pub fn heading(profile: &Profile) -> Line {
     let event = info.event.as_ref().map(|event| format!(" on {event}"));
     let counted = |count: u64, what: &str| (count > 0).then(|| format!("{} {what}", grouped(count)));
     let parts = [
-        (info.event.is_none() && info.interval_ns > 0)
+        (info.event.is_none() && info.interval_ns > 0 && profile.losses.late <= samples / 20)
             .then(|| format!("{:.2} s of CPU", samples as f64 * info.interval_ns as f64 / 1e9)),
         Some(format!("{}{}{}", info.source, event.unwrap_or_default(), rate.unwrap_or_default())),
         counted(profile.idle, "idle"),

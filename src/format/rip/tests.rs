@@ -1,1 +1,110 @@
+use super::*;
+use crate::event::Svma;
+use crate::event::entry::*;
+use crate::profile::{Builder, Filter, Profile, load};
 
+const ROUNDS: u32 = 4;
+
+fn ticks(round: u32) -> impl Iterator<Item = Tick> {
+    (0..20).map(move |step| Tick {
+        time: u64::from(round * 20 + step) * 1_003_000,
+        thread: ThreadId(1),
+        cpu: (step > 0).then_some(step as u16 * 30),
+        leaf: FrameId(round + 1),
+        callers: StackId(StackId::FIRST.0 + round),
+        count: 1 + u64::from(step % 2),
+    })
+}
+
+/// A recording, and its length after each flush.
+fn recording() -> (Vec<u8>, Vec<usize>) {
+    let write = |rounds: u32, is_finished: bool| {
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes).unwrap();
+        writer.define(Definition::Thread(
+            ThreadId(1),
+            Thread { process: ProcessId(0), tid: 7, name: "é".into() },
+        ));
+        for round in 0..rounds {
+            let frame = FrameId(round + 1);
+            writer.frame(
+                frame,
+                Frame {
+                    module: ModuleId(0),
+                    address: Svma(u64::MAX - u64::from(round)),
+                    kind: FrameKind::Return,
+                },
+            );
+            writer.stack(
+                StackId(StackId::FIRST.0 + round),
+                StackNode { parent: StackId(StackId::NONE.0 + round), frame },
+            );
+            ticks(round).for_each(|tick| writer.tick(tick));
+            writer.flush().unwrap();
+        }
+        if is_finished {
+            writer.finish(std::iter::empty()).unwrap();
+        }
+        bytes
+    };
+    (write(ROUNDS, true), (1..=ROUNDS).map(|rounds| write(rounds, false).len()).collect())
+}
+
+fn open(bytes: &[u8]) -> anyhow::Result<Profile> {
+    load::from_rip(bytes, Builder::new(Filter::default(), true))
+}
+
+#[test]
+fn every_field_of_a_sample_survives() {
+    let profile = open(&recording().0).unwrap();
+    assert_eq!(profile.timeline, (0..ROUNDS).flat_map(ticks).collect::<Vec<_>>());
+    assert_eq!((profile.partial.len(), profile.frames[4].address), (0, Svma(u64::MAX - 3)));
+    assert_eq!(profile.walk(StackId(6)).map(|frame| frame.0).collect::<Vec<_>>(), [4, 3, 2, 1]);
+}
+
+#[test]
+fn a_file_cut_at_any_byte_keeps_every_earlier_flush() {
+    let (bytes, flushes) = recording();
+    for length in 12..bytes.len() {
+        let profile = open(&bytes[..length]).unwrap();
+        assert_eq!(profile.samples(), 30 * flushes.iter().filter(|&&end| end <= length).count() as u64);
+        assert!(!profile.partial.is_empty());
+    }
+}
+
+#[test]
+fn damage_at_any_byte_costs_one_chunk() {
+    let (bytes, _) = recording();
+    for at in (0..bytes.len()).filter(|at| !(8..12).contains(at)) {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 0x41;
+        assert!(recognise(&damaged));
+        let profile = open(&damaged).unwrap();
+        assert!(profile.samples() >= 90 && !profile.partial.is_empty(), "byte {at}");
+    }
+}
+
+#[test]
+fn unknown_chunks_and_definitions_are_skipped() {
+    let (mut bytes, _) = recording();
+    let mut compressor = zstd::bulk::Compressor::new(1).unwrap();
+    chunk::pack(&mut bytes, 99, b"from the future", &mut compressor).unwrap();
+    chunk::pack(&mut bytes, chunk::DEFINITIONS, b"{\"future\":1}\n{\"note\":\"kept\"}\n", &mut compressor)
+        .unwrap();
+    let profile = open(&bytes).unwrap();
+    assert_eq!((profile.samples(), profile.partial.len(), profile.notes), (120, 0, vec!["kept".to_owned()]));
+}
+
+#[test]
+fn a_small_file_cannot_claim_much_memory() {
+    let (mut bytes, _) = recording();
+    let claim = format!("{{\"module\":[{},{{}}]}}\n", u32::MAX);
+    chunk::pack(
+        &mut bytes,
+        chunk::DEFINITIONS,
+        claim.as_bytes(),
+        &mut zstd::bulk::Compressor::new(1).unwrap(),
+    )
+    .unwrap();
+    assert!(open(&bytes).unwrap_err().to_string().contains("limit of 600 MB"));
+}

@@ -73,6 +73,24 @@ pub fn raise_descriptor_limit() {
     }
 }
 
+/// Asks that this thread run as soon as it wakes, even on a busy CPU. It needs no rights: from Linux
+/// 6.12 on a thread that asks for short time slices gets them sooner, but gets no more time.
+pub fn wake_promptly() {
+    // SAFETY: the call takes no pointers. Without it every sleep is up to 50 µs late.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
+    // SAFETY: all zeros is a valid `sched_attr`.
+    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
+    // SAFETY: the size is the structure's.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size_of_val(&attributes), 0)
+    };
+    if result == 0 && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+        attributes.sched_runtime = 400_000;
+        // SAFETY: the kernel has filled in the structure, its size too.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+    }
+}
+
 /// Call it after the target is launched, which inherits whatever signals we were told to ignore.
 pub fn catch_interrupts() {
     extern "C" fn handle(signal: i32, info: &libc::siginfo_t, _: *mut libc::c_void) {

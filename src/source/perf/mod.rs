@@ -17,7 +17,7 @@ use super::{Settings, Source};
 use crate::event::{Avma, Backing, Event, Info, KERNEL_PID, Losses, Mapping, Sink};
 use crate::format::bytes::Cursor;
 use crate::format::perf::{Decoder, KERNEL, Layout};
-use crate::os::linux::{proc, raise_descriptor_limit};
+use crate::os::linux::{proc, raise_descriptor_limit, wake_promptly};
 use crate::os::{self, Target};
 
 /// The rings are read at least this often, while the files and the generated code of a short-lived
@@ -39,6 +39,7 @@ pub struct Perf {
 impl Perf {
     pub fn start(settings: &Settings, target: &Target, sink: &mut dyn Sink) -> Result<Self> {
         raise_descriptor_limit();
+        wake_promptly();
         let cpus = proc::online_cpus();
         let rings = open::rings(&cpus, settings)?;
         let root = target.pid().map_or(-1, |pid| pid as i32);

@@ -13,7 +13,7 @@ use super::pace::{Probe, State};
 use super::{Capture, Chore, Copier, Stop};
 use crate::event::{Avma, Backing, Event, Mapping, SP, Sink};
 use crate::os::linux::proc::{self, Stat};
-use crate::os::linux::{check, raise_descriptor_limit, try_read_memory};
+use crate::os::linux::{check, raise_descriptor_limit, try_read_memory, wake_promptly};
 use crate::os::{self, Target};
 
 /// A thread on a CPU stops within this time, so it is waited for without sleeping.
@@ -94,8 +94,7 @@ impl Host {
             }
         }
         raise_descriptor_limit();
-        // SAFETY: the call takes no pointers. Without it every sleep is up to 50 µs late.
-        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
+        wake_promptly();
         let (processes, pending, scanning) = Default::default();
         let (child, loadavg) = (target.pid().filter(|_| target.is_ours()), File::open("/proc/loadavg").ok());
         Ok(Self { copier, child, processes, pending, loadavg, newest_id: 0, unseen: Vec::new(), scanning })
@@ -229,6 +228,9 @@ impl Host {
             }
         }
     }
+
+    /// Called after a missed deadline. There is no more to do than `wake_promptly` has done.
+    pub fn evade(&mut self) {}
 
     /// Lets go of every thread. One that cannot stop within a second is let go when we exit.
     pub fn finish(&mut self, sink: &mut dyn Sink) {

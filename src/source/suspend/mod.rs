@@ -5,6 +5,8 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod host;
 mod pace;
+#[cfg(windows)]
+mod windows_timing;
 
 use anyhow::{Result, ensure};
 
@@ -108,6 +110,9 @@ impl Source for Suspend {
             let now = os::now();
             if now >= deadlines.next {
                 let missed = deadlines.advance(now);
+                if missed > 0 {
+                    self.host.evade();
+                }
                 let (sampled, failed) = self.tick(now, sink);
                 losses.add(Losses { lost: failed, late: missed * sampled.min(1) });
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::null_mut;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
@@ -15,18 +15,18 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     WOW64_CONTEXT_CONTROL, WOW64_CONTEXT_INTEGER, Wow64GetThreadContext,
 };
 use windows_sys::Win32::System::Threading::{
-    GetCurrentThread, GetThreadDescription, GetThreadId, GetThreadTimes, ResumeThread, SetThreadPriority,
-    SuspendThread, THREAD_GET_CONTEXT, THREAD_PRIORITY_NORMAL, THREAD_PRIORITY_TIME_CRITICAL,
+    GetThreadDescription, GetThreadId, GetThreadTimes, ResumeThread, SuspendThread, THREAD_GET_CONTEXT,
     THREAD_QUERY_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
 };
 
 use super::pace::{Probe, State};
+use super::windows_timing::Timing;
 use super::{Capture, Chore, Copier, Stop};
 use crate::event::{Avma, Event, SP, Sink};
 use crate::format::nt_path::Volumes;
 use crate::os::windows::memory::{self, CodeMap};
 use crate::os::windows::process::{self, Process, Times};
-use crate::os::windows::{check, narrow, ntdll_function};
+use crate::os::windows::{check, narrow};
 use crate::os::{self, Target};
 
 const ACCESS: u32 =
@@ -34,8 +34,6 @@ const ACCESS: u32 =
 /// Thread times move with the clock interrupt.
 const TIME_RESOLUTION: u64 = 15_625_000;
 const NAME_INTERVAL: u64 = 250_000_000;
-
-type NtDelayExecution = unsafe extern "system" fn(u8, *const i64) -> i32;
 
 pub struct Thread {
     pid: u32,
@@ -65,7 +63,7 @@ pub struct Host {
     listing: Chore,
     /// Whether the system has told a thread's state, or failed to.
     knows_states: Option<bool>,
-    delay: Option<NtDelayExecution>,
+    timing: Timing,
 }
 
 /// A suspended thread, which is resumed however this is left.
@@ -91,8 +89,6 @@ impl Host {
         if let Err(error) = Process::open(pid) {
             bail!("process {pid} cannot be opened ({error}); run ripprof as administrator");
         }
-        // Nothing should come between a thread's stop and its resumption.
-        set_own_priority(THREAD_PRIORITY_TIME_CRITICAL);
         let (processes, listing) = Default::default();
         Ok(Self {
             copier,
@@ -100,7 +96,7 @@ impl Host {
             processes,
             listing,
             knows_states: None,
-            delay: finer_delay(),
+            timing: Timing::new(),
         })
     }
 
@@ -228,17 +224,19 @@ impl Host {
     }
 
     pub fn wait(&mut self, until: u64, _: &mut dyn Sink) {
-        sleep(self.delay, os::until(until));
+        self.timing.sleep(os::until(until));
+    }
+
+    /// Called after a missed deadline. Wine ignores priorities, so there we may be queueing behind
+    /// the very thread that we sample; another CPU is then the cure.
+    pub fn evade(&mut self) {
+        if self.knows_states == Some(false) {
+            self.timing.change_cpu();
+        }
     }
 
     /// No thread stays suspended between two calls.
     pub fn finish(&mut self, _: &mut dyn Sink) {}
-}
-
-impl Drop for Host {
-    fn drop(&mut self) {
-        set_own_priority(THREAD_PRIORITY_NORMAL);
-    }
 }
 
 impl Watched {
@@ -329,37 +327,4 @@ fn description(thread: &OwnedHandle) -> Option<String> {
     // SAFETY: the caller is to free the string so, and it is not used again.
     unsafe { LocalFree(text.cast()) };
     Some(narrow(&units))
-}
-
-fn set_own_priority(priority: i32) {
-    // SAFETY: the call takes no pointers.
-    let thread = unsafe { GetCurrentThread() };
-    // SAFETY: the handle stands for this thread.
-    unsafe { SetThreadPriority(thread, priority) };
-}
-
-/// The standard library sleeps on a high-resolution timer, which is the finest that Windows has.
-/// Where that takes over a millisecond, as under Wine, `NtDelayExecution` may do better.
-fn finer_delay() -> Option<NtDelayExecution> {
-    let shortest = |delay| {
-        let naps = (0..3).map(|_| {
-            let started = Instant::now();
-            sleep(delay, Duration::from_micros(100));
-            started.elapsed()
-        });
-        naps.min().unwrap_or_default()
-    };
-    let by_timer = shortest(None);
-    // SAFETY: that is its signature in phnt's `ntexapi.h`.
-    let delay = unsafe { ntdll_function(c"NtDelayExecution") };
-    delay.filter(|_| by_timer > Duration::from_micros(900) && shortest(delay) < by_timer / 2)
-}
-
-fn sleep(delay: Option<NtDelayExecution>, time: Duration) {
-    match delay {
-        _ if time.is_zero() => {}
-        // SAFETY: the pointer is to a live integer; a negative one is a time from now.
-        Some(delay) => _ = unsafe { delay(0, &-(time.as_nanos().div_ceil(100) as i64)) },
-        None => std::thread::sleep(time),
-    }
 }

@@ -1,0 +1,197 @@
+//! What the tests share.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+pub use serde_json::Value;
+
+pub const RIPPROF: &str = env!("CARGO_BIN_EXE_ripprof");
+
+/// A folder to run in. Only one test has one at a time, so that they do not share the CPUs.
+pub struct Lab {
+    folder: tempfile::TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        Self { folder: tempfile::tempdir().unwrap(), _turn: turn }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+        self.path(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// A program that runs in the folder, and knows of no symbol server or cache but the test's.
+    pub fn tool(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null());
+        for name in [
+            "_NT_SYMBOL_PATH",
+            "_NT_ALT_SYMBOL_PATH",
+            "DEBUGINFOD_URLS",
+            "COLUMNS",
+            "NO_COLOR",
+            "CLICOLOR_FORCE",
+        ] {
+            command.env_remove(name);
+        }
+        command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        command.env("XDG_CACHE_HOME", self.path("cache")).env("LOCALAPPDATA", self.path("cache"));
+        command
+    }
+
+    pub fn ripprof(&self, arguments: &[&str]) -> Command {
+        self.tool(RIPPROF, arguments)
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        succeed(&mut self.ripprof(arguments))
+    }
+
+    /// The error that ripprof must end with.
+    pub fn fail(&self, arguments: &[&str]) -> String {
+        let ran = Ran::of(self.ripprof(arguments).output().unwrap());
+        assert!(matches!(ran.status, Some(1 | 2)) && !ran.err.contains("panicked"), "{arguments:?}: {ran:?}");
+        ran.err
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.run(&[arguments, &["--format", "json"]].concat()).json()
+    }
+
+    /// Records the workload into `profile.rip`.
+    pub fn record(&self, options: &[&str], mode: &[&str]) -> Ran {
+        self.run(&[&["record"], options, &["--", &workload()], mode].concat())
+    }
+
+    pub fn report(&self) -> Value {
+        self.json(&["report"])
+    }
+
+    /// Starts recording a workload that spins, and returns once samples of it are in the file.
+    pub fn start_recording(
+        &self,
+        options: &[&str],
+        seconds: &str,
+    ) -> (Child, u32, BufReader<std::process::ChildStdout>) {
+        std::fs::remove_file(self.path("profile.rip")).ok();
+        let mut command =
+            self.ripprof(&[&["record"], options, &["--", &workload(), "announce", seconds]].concat());
+        let mut recorder = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut out, mut pid) = (BufReader::new(recorder.stdout.take().unwrap()), String::new());
+        out.read_line(&mut pid).unwrap();
+        wait_until(|| self.path("profile.rip").exists());
+        (recorder, pid.trim().parse().unwrap(), out)
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub fn of(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub fn succeed(command: &mut Command) -> Ran {
+    let ran = Ran::of(command.output().unwrap_or_else(|error| panic!("{command:?}: {error}")));
+    assert_eq!(ran.status, Some(0), "{command:?}: {}", ran.err);
+    ran
+}
+
+/// The limit only ends a test that would hang.
+pub fn wait_until(mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn example(name: &str) -> String {
+    let path = Path::new(RIPPROF).with_file_name("examples").join(name);
+    assert!(
+        path.exists(),
+        "{} is missing; `cargo test` or `cargo build --examples` builds it",
+        path.display()
+    );
+    path.to_str().unwrap().to_owned()
+}
+
+pub fn workload() -> String {
+    example(&format!("workload{}", std::env::consts::EXE_SUFFIX))
+}
+
+pub fn project(path: &str) -> String {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path).to_str().unwrap().to_owned()
+}
+
+/// The sources with stacks that work here. Some distributions refuse perf events by default; CI
+/// has a test that insists on them.
+pub fn sources() -> &'static [&'static str] {
+    static HAS_PERF: LazyLock<bool> = LazyLock::new(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let arguments = ["record", "--source", "perf", "--", &workload(), "work", "1"];
+        Command::new(RIPPROF).args(arguments).current_dir(&folder).output().unwrap().status.success()
+    });
+    if *HAS_PERF { &["perf", "suspend"] } else { &["suspend"] }
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("no list: {value}"))
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("no number: {value}"))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("no text: {value}"))
+}
+
+pub fn sum(values: &Value, field: &str) -> f64 {
+    list(values).iter().map(|value| number(&value[field])).sum()
+}
+
+/// The share of the samples, by `field`, of the rows whose name ends so.
+pub fn share(report: &Value, name: &str, field: &str) -> f64 {
+    let rows = list(&report["rows"]).iter().filter(|row| text(&row["name"]).ends_with(name));
+    rows.map(|row| number(&row[field])).sum::<f64>() / number(&report["samples"])
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no `{part}` in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, margin: f64, what: &str) {
+    assert!((found - expected).abs() <= margin, "{what}: {found:.3}, but expected {expected:.3} ± {margin}");
+}
