@@ -47,6 +47,11 @@ pub struct Row {
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
+    /// For inlined code `file` and `line` are in the inlinee, and these in the function itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function_file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function_line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,7 +96,10 @@ pub fn rows(profile: &Profile, by: By, top: usize) -> (Vec<Row>, usize) {
             |frame| profile.frames[frame.index()],
             |id| {
                 let frame = profile.frames[id.index()];
+                let outermost = profile.locations(id).last();
                 Row {
+                    function_file: outermost.map(|location| location.file.to_owned()),
+                    function_line: outermost.map(|location| location.line),
                     address: Some(frame.address.to_string()),
                     at: frame.address,
                     group: frame.kind == FrameKind::Group,

@@ -270,10 +270,17 @@ fn own_samples(report: &Value, name: &str) -> f64 {
 fn perf_data_of_cpython_gives_perfs_own_counts() {
     let (lab, script) = (Lab::new(), project("tests/programs/mixed.py"));
     let record = |options: &[&str]| {
-        succeed(&mut lab.tool(
-            "perf",
-            &[&["record", "-N", "-e", "cpu-clock", "-F", "999"], options, &[PYTHON, &script, "80"]].concat(),
-        ))
+        succeed(
+            &mut lab.tool(
+                "perf",
+                &[
+                    &["record", "-N", "-o", "perf.data", "-e", "cpu-clock", "-F", "999"],
+                    options,
+                    &[PYTHON, &script, "80"],
+                ]
+                .concat(),
+            ),
+        )
     };
     for options in [&["-z", "-g"][..], &[], &["--call-graph", "dwarf,32768"]] {
         record(options);

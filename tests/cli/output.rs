@@ -16,8 +16,6 @@ fn recordings_of_format_1_from_both_hosts_open_whole() {
         let report = lab.json(&["report", &fixture(name)]);
         assert_eq!((&report["partial"], text(&report["rows"][0]["module"])), (&false.into(), module));
         assert!(share(&report, "hot_loop", "self") > 0.9 && share(&report, "main", "total") > 0.9);
-        let expected =
-            std::fs::read_to_string(fixture(&name.replace(".rip", ".txt"))).unwrap().replace("\r\n", "\n");
         let source_map = format!("/src={}", project("tests/fixtures"));
         let shown = lab.run(&["annotate", &fixture(name), "--source-map", &source_map]).out;
         let shown: String =
@@ -25,6 +23,8 @@ fn recordings_of_format_1_from_both_hosts_open_whole() {
         if std::env::var_os("RIPPROF_BLESS").is_some() {
             std::fs::write(fixture(&name.replace(".rip", ".txt")), &shown).unwrap();
         }
+        let expected =
+            std::fs::read_to_string(fixture(&name.replace(".rip", ".txt"))).unwrap().replace("\r\n", "\n");
         assert_eq!(shown, expected, "if the change is meant, run again with RIPPROF_BLESS=1");
     }
 }

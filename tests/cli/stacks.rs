@@ -20,7 +20,7 @@ fn stacks_reach_main_from_300_frames_deep() {
 fn a_stack_that_is_too_deep_keeps_its_leaf_and_is_marked() {
     let lab = Lab::new();
     for &source in sources() {
-        lab.record(&["--source", source], &["deep", "10000", "0.7"]);
+        lab.record(&["--source", source], &["deeper", "10000", "0.7"]);
         let report = lab.json(&["report", "--tree", "--module", "workload"]);
         assert!(
             share(&report, "spin", "self") > 0.9 && (0.9..=1.0).contains(&share(&report, "recurse", "total"))

@@ -139,6 +139,15 @@ fn main() {
         "deep" => {
             black_box(recurse(number(1) as u64, number(2)));
         }
+        "deeper" => {
+            let (depth, seconds) = (number(1) as u64, number(2));
+            std::thread::Builder::new()
+                .stack_size(64 << 20)
+                .spawn(move || recurse(depth, seconds))
+                .unwrap()
+                .join()
+                .unwrap();
+        }
         "sites" => repeat_for(number(1), two_sites),
         "faults" => repeat_for(number(1), touch_pages),
         "generated" => generated(number(1)),

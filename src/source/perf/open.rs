@@ -115,7 +115,9 @@ pub fn negotiate(
     while let Err(error) = open(&attributes, tid, cpu) {
         match error.raw_os_error() {
             Some(libc::EACCES | libc::EPERM) if attributes.exclude_kernel() == 0 => {
-                attributes.set_exclude_kernel(1)
+                attributes.set_exclude_kernel(1);
+                // The chain is only for kernel frames, and asking for those needs the same right.
+                attributes.sample_type &= !field::CALLCHAIN;
             }
             // These two came with Linux 6.0 and 5.12.
             Some(libc::EINVAL) if attributes.read_format != 0 => attributes.read_format = 0,

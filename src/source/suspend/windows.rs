@@ -204,6 +204,11 @@ impl Host {
         });
         let capture = match capture {
             Some(Some(capture)) => capture,
+            // Wine only knows the width of a process once that has started.
+            None if watched.is_32_bit != watched.process.is_32_bit() => {
+                watched.is_32_bit = !watched.is_32_bit;
+                return Stop::Skipped;
+            }
             None if !process::wait(&thread.handle, Duration::from_millis(1)) => return Stop::Failed,
             _ => return Stop::Skipped,
         };
