@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 pub const SOURCE: &str = include_str!("workload.rs");
 
+type Function = fn(u64) -> u64;
+
 /// Each function, with the share of the time that it gets.
-pub const FUNCTIONS: [(&str, fn(u64) -> u64, f64); 3] =
+pub const FUNCTIONS: [(&str, Function, f64); 3] =
     [("demo_divide", demo_divide, 0.6), ("demo_hash", demo_hash, 0.3), ("demo_shuffle", demo_shuffle, 0.1)];
 
 /// Rounds of one call, which then takes well under a millisecond.
@@ -55,8 +57,22 @@ fn demo_shuffle(rounds: u64) -> u64 {
     state
 }
 
-/// Runs for `time`, and returns the seconds that each function took and the calls that were made.
-pub fn run(time: Duration) -> ([f64; 3], u64) {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Gives the seconds that each of the three functions took.
+    Shares,
+    /// Watches the clock, and gives the seconds of each moment in which it was not running.
+    Gaps,
+}
+
+pub fn run(mode: Mode, time: Duration) -> Vec<f64> {
+    match mode {
+        Mode::Shares => shares(time).to_vec(),
+        Mode::Gaps => gaps(time),
+    }
+}
+
+fn shares(time: Duration) -> [f64; 3] {
     let (started, mut spent, mut calls) = (Instant::now(), [0.0; 3], 0);
     let mut now = started;
     while now - started < time {
@@ -67,8 +83,26 @@ pub fn run(time: Duration) -> ([f64; 3], u64) {
         let rounds = ROUNDS / 4 + (u64::wrapping_mul(calls * calls, 0x9e37_79b9_7f4a_7c15) >> 32) % ROUNDS;
         black_box(FUNCTIONS[next].1(black_box(rounds)));
         let before = std::mem::replace(&mut now, Instant::now());
-        spent[next] += (now - before).as_secs_f64();
+        // A much longer call lost its CPU to another program meanwhile.
+        spent[next] += (now - before).as_secs_f64().min(0.001);
         calls += 1;
     }
-    (spent, calls)
+    spent
+}
+
+fn gaps(time: Duration) -> Vec<f64> {
+    // Reading the clock may be a system call, so most of the time is spent between two readings.
+    let step = || black_box(demo_hash(black_box(250)));
+    let (started, mut gaps, mut usual) = (Instant::now(), Vec::with_capacity(1 << 16), Duration::MAX);
+    let mut now = started;
+    while now - started < time {
+        step();
+        let before = std::mem::replace(&mut now, Instant::now());
+        let taken = now - before;
+        usual = usual.min(taken);
+        if taken - usual > Duration::from_nanos(700) {
+            gaps.push((taken - usual).as_secs_f64());
+        }
+    }
+    gaps
 }

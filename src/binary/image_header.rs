@@ -6,18 +6,23 @@ use object::LittleEndian;
 use object::pe::{IMAGE_SCN_MEM_EXECUTE, ImageDosHeader, ImageNtHeaders32, ImageNtHeaders64};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader};
 
-use crate::event::Svma;
+use crate::event::{Avma, Svma};
 
 pub struct ImageHeader {
     pub timestamp: u32,
     pub size: u32,
     /// The executable sections.
-    pub code: Vec<Range<Svma>>,
+    code: Vec<Range<Svma>>,
 }
 
 impl ImageHeader {
     pub fn parse(page: &[u8]) -> Option<Self> {
         Self::parse_as::<ImageNtHeaders64>(page).or_else(|| Self::parse_as::<ImageNtHeaders32>(page))
+    }
+
+    /// The executable sections of the image, if it is loaded at `base`.
+    pub fn code_at(&self, base: Avma) -> Vec<Range<Avma>> {
+        self.code.iter().map(|section| Avma(base.0 + section.start.0)..Avma(base.0 + section.end.0)).collect()
     }
 
     fn parse_as<Headers: ImageNtHeaders>(page: &[u8]) -> Option<Self> {

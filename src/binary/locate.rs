@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::download::{Downloader, unpack_cabinet};
 use super::paths::{local, safe_name};
 use super::symbol_path::{self, Place};
-use super::{Binary, guarded, pdb};
+use super::{Binary, pdb};
 use crate::event::entry::{Module, ModuleKind};
 use crate::event::{Identity, file_name};
 use crate::os::{self, FileBytes};
@@ -121,12 +121,12 @@ impl Locator {
         let wanted = Wanted {
             paths: beside.chain(local(&id.path)).collect(),
             name: Some(name),
-            store_key: Some(format!("{}{:X}", id.guid, id.age)),
+            store_key: Some(id.store_key()),
             build: None,
         };
         self.search(&wanted, problems, |path| {
             let bytes = FileBytes::open(path)?;
-            guarded(|| pdb::verify(&bytes, id))?;
+            pdb::verify(&bytes, id)?;
             Ok(bytes)
         })
     }

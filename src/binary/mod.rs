@@ -26,6 +26,7 @@ pub use image_header::ImageHeader;
 pub use locate::Locator;
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
 use object::{Architecture, LittleEndian, Object, ObjectSegment};
+pub use pdb::store_entry_of_pdb;
 pub use symbolize::{guarded, is_guarded, symbolize};
 pub use unwind::{Rule, Step, Unwinder, Walk};
 

@@ -9,7 +9,8 @@ use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
 
 use super::demangle::{demangle, undecorate};
 use super::functions::Procedures;
-use super::symbolize::{Lines, SourceFrame};
+use super::paths::safe_name;
+use super::symbolize::{Lines, SourceFrame, guarded};
 use crate::event::{PdbId, Svma};
 
 type Source<'a> = Cursor<&'a [u8]>;
@@ -21,16 +22,25 @@ pub struct Pdb<'a, 's> {
     pub is_fastlink: bool,
 }
 
-/// Fails unless `bytes` are the PDB that `wanted` names.
-pub fn verify(bytes: &[u8], wanted: &PdbId) -> Result<()> {
-    let read = || -> Result<PdbId> {
+fn identify(bytes: &[u8]) -> Result<PdbId> {
+    guarded(|| {
         let mut pdb = PDB::open(Cursor::new(bytes))?;
         let information = pdb.pdb_information()?;
         // Tools that add to a PDB raise the age in its header, but not the one that the linker set.
         let age = pdb.debug_information()?.age().unwrap_or(information.age);
         Ok(PdbId::new(information.guid.to_bytes_le(), age, String::new()))
-    };
-    let found = read().context("it is damaged, or no Windows PDB")?;
+    })
+}
+
+/// Where a PDB of this name belongs in a symbol store.
+pub fn store_entry_of_pdb(path: &str, bytes: &[u8]) -> Option<String> {
+    let (name, id) = (safe_name(path)?, identify(bytes).ok()?);
+    Some(format!("{name}/{}/{name}", id.store_key()))
+}
+
+/// Fails unless `bytes` are the PDB that `wanted` names.
+pub fn verify(bytes: &[u8], wanted: &PdbId) -> Result<()> {
+    let found = identify(bytes).context("it is damaged, or no Windows PDB")?;
     ensure!(
         found.guid == wanted.guid && found.age == wanted.age,
         "it has {found}, but the module has {wanted}"

@@ -1,5 +1,6 @@
 //! Arguments in, exit status out.
 
+mod doctor;
 mod read;
 mod record;
 
@@ -38,6 +39,8 @@ enum Command {
     Report(read::Report),
     /// Disassemble a function, with the cost of each instruction
     Annotate(read::Annotate),
+    /// Try each source on a built-in program, and say what works here
+    Doctor(doctor::Doctor),
     #[command(hide = true)]
     Workload(record::Workload),
 }
@@ -65,6 +68,7 @@ fn run(command: Command) -> Result<i32> {
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run().map(|()| 0),
         Command::Annotate(annotate) => annotate.run().map(|()| 0),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Workload(workload) => workload.run().map(|()| 0),
     }
 }

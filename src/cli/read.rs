@@ -61,6 +61,9 @@ pub struct Reading {
     /// Only until this many seconds after the start
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     to: Option<Duration>,
+    /// Of a Windows trace with several kinds of sample, these
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
     #[command(flatten)]
     pub symbols: SymbolOptions,
 }
@@ -71,7 +74,15 @@ impl Reading {
         ensure!(from.zip(to).is_none_or(|(from, to)| from < to), "--from must be earlier than --to");
         let filter =
             Filter { pids: self.pid.clone(), tids: self.tid.clone(), modules: self.module.clone(), from, to };
-        load::open(path, &load::Options { filter, symbols: self.symbols.symbols.clone(), with_timeline })
+        load::open(
+            path,
+            &load::Options {
+                filter,
+                symbols: self.symbols.symbols.clone(),
+                event: self.event.clone(),
+                with_timeline,
+            },
+        )
     }
 }
 

@@ -13,9 +13,9 @@ use super::read::{DEFAULT_FILE, SymbolOptions};
 use super::{parse_seconds, print_lines, tell_error};
 use crate::binary::Locator;
 use crate::event::file_name;
-use crate::os::{self, Streams, Target, interrupt};
-use crate::record::session::{self, Session};
-use crate::record::{self, Output, Recording};
+use crate::os::{Streams, Target, interrupt};
+use crate::record::session::Session;
+use crate::record::{self, Output, Recording, trial};
 use crate::source::{Kind, Settings};
 use crate::view::style::{self, Line, Style, Terminal};
 use crate::view::{grouped, summary};
@@ -23,6 +23,7 @@ use crate::workload;
 
 /// A prime, so that sampling does not fall into step with a program's own timers.
 pub const DEFAULT_RATE: u32 = 997;
+const MAX_BUDGETED_RATE: f64 = 20_000.0;
 /// How long an interrupted command is given to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -41,17 +42,6 @@ pub struct TargetOptions {
 }
 
 impl TargetOptions {
-    /// The built-in workload, which writes its own figures to `results`.
-    pub fn workload(time: Duration, results: Option<&Path>) -> Result<Self> {
-        let own = std::env::current_exe().context("cannot find ripprof's own program")?;
-        let command = [own.into(), "workload".into(), time.as_secs_f64().to_string().into()];
-        Ok(Self {
-            pid: None,
-            all: false,
-            command: command.into_iter().chain(results.map(OsString::from)).collect(),
-        })
-    }
-
     /// The target, and what to call it. Arguments may be secret, so they are not part of that.
     pub fn open(&self, streams: Streams) -> Result<(Target, String)> {
         let opened = match (self.pid, self.command.first()) {
@@ -74,6 +64,9 @@ pub struct Sampling {
     /// Samples for each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_RATE, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub frequency: u32,
+    /// Measure what a sample costs here, and pick the rate that slows the target by this much
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, conflicts_with = "frequency")]
+    pub overhead: Option<f64>,
     /// Where the samples come from
     #[arg(long, value_name = "NAME", value_enum, default_value = "auto")]
     pub source: Kind,
@@ -90,19 +83,43 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn with(source: Kind) -> Self {
-        Self { frequency: DEFAULT_RATE, source, event: None, no_stacks: false, stack_size: None }
+        Self {
+            frequency: DEFAULT_RATE,
+            overhead: None,
+            source,
+            event: None,
+            no_stacks: false,
+            stack_size: None,
+        }
     }
 
-    pub fn session<'a>(&self, target: &'a Target, description: String) -> Session<'a> {
-        let settings = Settings {
+    /// The settings, after measuring the cost of a sample if the rate depends on that.
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings {
             interval_ns: 1_000_000_000 / u64::from(self.frequency),
             event: self.event.clone(),
             stacks: !self.no_stacks,
             stack_bytes: self.stack_size.map(|kilobytes| kilobytes << 10),
-            origin: os::now(),
+            origin: 0,
         };
-        Session::new(session::candidates(self.source, settings.stacks), settings, target, description)
+        if let Some(percent) = self.overhead {
+            let cost = trial::cost(self.source, &settings)
+                .context("cannot measure what a sample costs; give a rate with -F")?;
+            let rate = (percent / 100.0 / cost).clamp(1.0, MAX_BUDGETED_RATE);
+            style::tell_note(&format!(
+                "a sample costs {:.1} µs here, so {percent}% allows {rate:.0} Hz",
+                cost * 1e6
+            ));
+            settings.interval_ns = (1e9 / rate) as u64;
+        }
+        Ok(settings)
     }
+}
+
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent =
+        text.trim_end_matches('%').parse().ok().filter(|percent| *percent > 0.0 && *percent <= 50.0);
+    percent.ok_or("give a percentage above 0 and up to 50".into())
 }
 
 #[derive(Args)]
@@ -141,6 +158,7 @@ impl Record {
     /// The recording, and the status to exit with.
     fn record(&self, streams: Streams) -> Result<(Recording, i32)> {
         ensure!(self.duration != Some(Duration::ZERO), "-d must be longer than 0 seconds");
+        let settings = self.sampling.settings()?;
         let output = Output::create(&self.output)?;
         let (target, description) = self.target.open(streams)?;
         if !target.is_ours() && self.duration.is_none() {
@@ -159,7 +177,7 @@ impl Record {
         };
         let locator = Locator::new(&self.symbols.symbols);
         let outcome = record::record(
-            self.sampling.session(&target, description),
+            Session::of(self.sampling.source, settings, &target, description),
             output,
             self.duration,
             &locator,
@@ -214,7 +232,11 @@ impl Demo {
             output: self.output.clone().unwrap_or_else(|| folder.path().join(DEFAULT_FILE)),
             duration: None,
             sampling: Sampling::with(Kind::Auto),
-            target: TargetOptions::workload(Duration::from_secs(2), None)?,
+            target: TargetOptions {
+                pid: None,
+                all: false,
+                command: trial::command(workload::Mode::Shares, Duration::from_secs(2))?,
+            },
             symbols: SymbolOptions::default(),
         };
         let (Recording { profile, path, failure }, status) = record.record(Streams::Discarded)?;
@@ -240,14 +262,17 @@ impl Demo {
 /// What `demo` and `doctor` run.
 #[derive(Args)]
 pub struct Workload {
+    #[arg(value_enum)]
+    mode: workload::Mode,
     #[arg(value_parser = parse_seconds)]
     time: Duration,
+    /// Where to write its own figures.
     results: Option<PathBuf>,
 }
 
 impl Workload {
     pub fn run(self) -> Result<()> {
-        let figures = workload::run(self.time);
+        let figures = workload::run(self.mode, self.time);
         self.results.map_or(Ok(()), |path| Ok(std::fs::write(path, serde_json::to_vec(&figures)?)?))
     }
 }

@@ -34,6 +34,11 @@ impl PdbId {
         let order = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15];
         Self { guid: hex(&order.map(|at| guid[at])).to_uppercase(), age, path }
     }
+
+    /// Its folder in a symbol store.
+    pub fn store_key(&self) -> String {
+        format!("{}{:X}", self.guid, self.age)
+    }
 }
 
 impl Identity {

@@ -14,7 +14,9 @@ compile_error!("ripprof runs on x64 Windows and x64 Linux");
 use std::time::Duration;
 
 pub use file::{FileBytes, Stamp};
-pub use host::{Target, cache_folder, enable_colour, kernel_symbols, mapped_files, now, read_memory, vdso};
+pub use host::{
+    Target, cache_folder, describe, enable_colour, kernel_symbols, mapped_files, now, read_memory, vdso,
+};
 #[cfg(target_os = "linux")]
 use linux as host;
 #[cfg(windows)]

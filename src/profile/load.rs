@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Builder, Filter, Profile};
 use crate::binary::Locator;
-use crate::format::{perf, rip};
+use crate::format::{etl, perf, rip};
 use crate::progress::Watched;
 use crate::track::Tracker;
 
@@ -17,6 +17,8 @@ pub struct Options {
     pub filter: Filter,
     /// Folders, stores and servers with symbols.
     pub symbols: Vec<String>,
+    /// The profile source to show, where a trace has samples of several.
+    pub event: Option<String>,
     pub with_timeline: bool,
 }
 
@@ -42,7 +44,7 @@ pub fn read(mut input: impl Read + Seek + Send, locator: &mut Locator, options: 
     (&mut input).take(512).read_to_end(&mut start)?;
     input.rewind()?;
     let builder = Builder::new(options.filter.clone(), options.with_timeline);
-    let mut is_from_here = true;
+    let (mut is_from_here, mut unpacked) = (true, None);
     let mut profile = if rip::recognise(&start) {
         let profile = from_rip(input, builder)?;
         // Only a recorder that did not get to the end left its runtimes' files unread.
@@ -52,6 +54,22 @@ pub fn read(mut input: impl Read + Seek + Send, locator: &mut Locator, options: 
         let mut tracker = Tracker::new(builder, locator, false);
         perf::file::read(BufReader::new(input), &mut tracker)?;
         tracker.into_store().finish()?
+    } else if etl::recognise(&start) || etl::archive::recognise(&start) {
+        is_from_here = false;
+        let mut tracker = Tracker::new(builder, locator, false);
+        if etl::recognise(&start) {
+            etl::read(input, options.event.as_deref(), &mut tracker)?;
+        } else {
+            let folder = unpacked.insert(tempfile::tempdir().context("cannot make a temporary folder")?);
+            let trace = etl::archive::unpack(input, folder.path(), &mut tracker)?;
+            let size = trace.metadata()?.len();
+            etl::read(
+                Watched::new(trace, "Reading the trace".into(), size),
+                options.event.as_deref(),
+                &mut tracker,
+            )?;
+        }
+        tracker.into_store().finish()?
     } else if start.is_empty() {
         bail!("it is empty; record again");
     } else {
@@ -59,6 +77,9 @@ pub fn read(mut input: impl Read + Seek + Send, locator: &mut Locator, options: 
             "it is no recording; ripprof opens .rip, .etl, .etl.zip, .vspx, .diagsession and perf.data files"
         );
     };
+    if let Some(folder) = &unpacked {
+        locator.add_folder(folder.path());
+    }
     profile.resolve(locator, is_from_here);
     if !options.filter.modules.is_empty() {
         profile.keep_modules(&options.filter.modules);

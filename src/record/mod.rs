@@ -2,6 +2,9 @@
 
 mod output;
 pub mod session;
+#[cfg(test)]
+pub mod tests;
+pub mod trial;
 
 use std::fs::File;
 use std::path::PathBuf;

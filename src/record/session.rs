@@ -17,7 +17,6 @@ use crate::view::style::tell_note;
 /// this many intervals, once its buffers have had time to arrive.
 const SILENT_CPU: Duration = Duration::from_millis(250);
 const SILENT_INTERVALS: u32 = 30;
-const LATENCY_NS: u64 = 400_000_000;
 
 type Start = dyn Fn(&Settings, &Target, &mut dyn Sink) -> Result<Box<dyn Source>>;
 
@@ -25,15 +24,6 @@ type Start = dyn Fn(&Settings, &Target, &mut dyn Sink) -> Result<Box<dyn Source>
 pub struct Candidate {
     pub name: &'static str,
     pub start: Box<Start>,
-}
-
-/// The sources to try for the user's choice, in order.
-pub fn candidates(choice: Kind, stacks: bool) -> Vec<Candidate> {
-    let candidate = |kind: Kind| Candidate {
-        name: kind.name(),
-        start: Box::new(move |settings, target, sink| kind.start(settings, target, sink)),
-    };
-    choice.candidates(stacks).into_iter().map(candidate).collect()
 }
 
 pub struct Session<'a> {
@@ -58,6 +48,16 @@ struct Running {
 }
 
 impl<'a> Session<'a> {
+    /// A session with the sources that the user's choice stands for, whose times count from now.
+    pub fn of(choice: Kind, settings: Settings, target: &'a Target, description: String) -> Self {
+        let candidate = |kind: Kind| Candidate {
+            name: kind.name(),
+            start: Box::new(move |settings, target, sink| kind.start(settings, target, sink)),
+        };
+        let candidates = choice.candidates(settings.stacks).into_iter().map(candidate).collect();
+        Self::new(candidates, Settings { origin: os::now(), ..settings }, target, description)
+    }
+
     pub fn new(
         candidates: Vec<Candidate>,
         settings: Settings,
@@ -79,7 +79,9 @@ impl<'a> Session<'a> {
         let outcome = running.source.collect(self.target, until, tracker);
         let name = running.name;
         let failure = match outcome {
-            Err(error) if tracker.samples() > 0 => {
+            Err(error)
+                if tracker.samples() > 0 || running.source.stop(tracker).is_ok() && tracker.samples() > 0 =>
+            {
                 tracker.event(Event::Partial(format!("it was cut short, because {error:#}")));
                 return Ok(false);
             }
@@ -168,8 +170,8 @@ impl<'a> Session<'a> {
 
     fn is_past_latency(&mut self) -> bool {
         let now = os::now();
-        self.source
-            .as_mut()
-            .is_some_and(|running| now - *running.overdue_since.get_or_insert(now) >= LATENCY_NS)
+        self.source.as_mut().is_some_and(|running| {
+            now - *running.overdue_since.get_or_insert(now) >= running.source.latency()
+        })
     }
 }

@@ -1,13 +1,21 @@
 //! The sources. Each turns one mechanism into events, and states what it can do.
 
+#[cfg(windows)]
+mod etw;
+#[cfg(windows)]
+mod nt_profile;
 #[cfg(target_os = "linux")]
 mod perf;
+// The arithmetic of profile objects is tested on every host.
+#[cfg(any(windows, test))]
+#[path = "nt_profile/recover.rs"]
+mod recover;
 mod suspend;
 
 use anyhow::{Result, bail};
 
 use crate::event::{Info, Sink};
-use crate::os::Target;
+use crate::os::{self, Target};
 
 /// What a source is asked for.
 #[derive(Clone, Debug)]
@@ -23,6 +31,24 @@ pub struct Settings {
     pub origin: u64,
 }
 
+impl Settings {
+    /// Events between two samples, for a source that cannot be given a rate. Cycles and
+    /// instructions come at about 3 GHz, branches at a fifth and misses at a hundredth of that.
+    #[cfg(windows)]
+    fn period_of(&self, event: &str) -> u64 {
+        let event = event.to_lowercase();
+        let is = |part: &str| event.contains(part);
+        let per_microsecond = if is("mis") || is("cache") || is("llc") {
+            30
+        } else if is("branch") {
+            600
+        } else {
+            3000
+        };
+        self.interval_ns * per_microsecond / 1000
+    }
+}
+
 /// A source that is sampling. Dropping it undoes whatever it changed.
 pub trait Source {
     /// Its name, its true interval and its abilities.
@@ -30,6 +56,11 @@ pub trait Source {
 
     /// Passes on what happens until `os::now` reaches `until`, or the target ends.
     fn collect(&mut self, target: &Target, until: u64, sink: &mut dyn Sink) -> Result<()>;
+
+    /// How long a sample may be under way, in nanoseconds.
+    fn latency(&self) -> u64 {
+        300_000_000
+    }
 
     /// What to try if it delivers nothing.
     fn silence_cure(&self) -> &'static str {
@@ -68,6 +99,15 @@ impl Kind {
         }
     }
 
+    /// The sources that this host has.
+    pub fn all_here() -> &'static [Self] {
+        if cfg!(windows) {
+            &[Self::Etw, Self::NtProfile, Self::Driver, Self::Suspend]
+        } else {
+            &[Self::Perf, Self::Suspend]
+        }
+    }
+
     /// The sources to try for this choice, in order.
     pub fn candidates(self, stacks: bool) -> Vec<Self> {
         match self {
@@ -83,11 +123,34 @@ impl Kind {
         Ok(match self {
             #[cfg(target_os = "linux")]
             Self::Perf => Box::new(perf::Perf::start(settings, target, sink)?),
+            #[cfg(windows)]
+            Self::Etw => Box::new(etw::Etw::start(etw::Api::SYSTEM, settings, target)?),
+            #[cfg(windows)]
+            Self::NtProfile => {
+                Box::new(nt_profile::NtProfile::start(nt_profile::Api::system()?, settings, target, sink)?)
+            }
             Self::Suspend => Box::new(suspend::Suspend::start(settings, target)?),
             _ => bail!(
                 "it exists only on {}; use --source auto",
                 if cfg!(windows) { "Linux" } else { "Windows" }
             ),
         })
+    }
+}
+
+/// Spaces out a chore so that it takes a twentieth of the time at most.
+#[derive(Debug, Default)]
+struct Chore {
+    next: u64,
+}
+
+impl Chore {
+    fn is_due(&self) -> bool {
+        os::now() >= self.next
+    }
+
+    fn done(&mut self, started: u64, least_pause: u64) {
+        let now = os::now();
+        self.next = now + least_pause.max(20 * (now - started));
     }
 }

@@ -2,6 +2,8 @@
 //! and in the Windows build. Those that need other tools or outside files are ignored by default.
 
 mod common;
+mod doctor;
+mod etl;
 #[cfg(target_os = "linux")]
 mod faults;
 #[cfg(target_os = "linux")]

@@ -117,3 +117,13 @@ pub fn catch_interrupts() {
     // SAFETY: ignoring a signal runs no code. A file size limit then fails a write, as a full disk does.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
+
+/// The system, for a bug report.
+pub fn describe() -> String {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    format!(
+        "Linux {} (perf_event_paranoid {})",
+        release.trim(),
+        proc::sysctl("perf_event_paranoid").unwrap_or(2)
+    )
+}

@@ -140,11 +140,7 @@ impl CodeMap {
                 ..Identity::default()
             };
             backing = Backing::Image { path: volumes.usable(&name), identity };
-            code = header
-                .code
-                .iter()
-                .map(|section| Avma(base.0 + section.start.0)..Avma(base.0 + section.end.0))
-                .collect();
+            code = header.code_at(base);
         } else if region.State == MEM_COMMIT && region.Protect & EXECUTABLE != 0 {
             // A query starts at the page that it is asked about, so find where the stretch begins.
             let mut first =

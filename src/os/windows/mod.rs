@@ -1,5 +1,7 @@
 //! Windows.
 
+pub mod interval;
+pub mod kernel;
 pub mod memory;
 pub mod process;
 mod target;
@@ -25,6 +27,7 @@ use windows_sys::Win32::System::Console::{
 };
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
+use windows_sys::Win32::System::SystemInformation::OSVERSIONINFOW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 use windows_sys::core::BOOL;
 
@@ -163,4 +166,21 @@ pub fn catch_interrupts() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     // SAFETY: the handler has the right signature, and lives for ever.
     ONCE.call_once(|| _ = unsafe { SetConsoleCtrlHandler(Some(handle), 1) });
+}
+
+/// The system, for a bug report.
+pub fn describe() -> String {
+    let mut version =
+        OSVERSIONINFOW { dwOSVersionInfoSize: size_of::<OSVERSIONINFOW>() as u32, ..Default::default() };
+    // SAFETY: that is its documented signature. Unlike `GetVersionEx`, it tells the truth.
+    if let Some(get) =
+        unsafe { ntdll_function::<unsafe extern "system" fn(*mut OSVERSIONINFOW) -> i32>(c"RtlGetVersion") }
+    {
+        // SAFETY: the structure states its size.
+        unsafe { get(&mut version) };
+    }
+    // SAFETY: the function is never called.
+    let is_wine = unsafe { ntdll_function::<unsafe extern "C" fn()>(c"wine_get_version") }.is_some();
+    let wine = if is_wine { " (Wine)" } else { "" };
+    format!("Windows {}.{}.{}{wine}", version.dwMajorVersion, version.dwMinorVersion, version.dwBuildNumber)
 }

@@ -10,8 +10,9 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 use windows_sys::Win32::System::Threading::{
-    GetProcessTimes, IsWow64Process, OpenProcess, PROCESS_QUERY_INFORMATION, PROCESS_SYNCHRONIZE,
-    PROCESS_VM_READ, QueryFullProcessImageNameW, WaitForSingleObject,
+    GetProcessTimes, IsWow64Process, OpenProcess, PROCESS_QUERY_INFORMATION,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_VM_READ, QueryFullProcessImageNameW,
+    WaitForSingleObject,
 };
 
 use super::{narrow, ntdll_function, own};
@@ -26,7 +27,6 @@ pub struct Process {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
     pub created: u64,
-    pub exited: u64,
     pub kernel: u64,
     pub user: u64,
 }
@@ -40,8 +40,8 @@ impl Times {
         let [created, exited, kernel, user] = &mut times;
         // SAFETY: both functions of this type write one `FILETIME` through each pointer.
         let succeeded = unsafe { get(handle.as_raw_handle(), created, exited, kernel, user) } != 0;
-        let [created, exited, kernel, user] = times.map(ticks);
-        succeeded.then_some(Self { created, exited, kernel, user })
+        let [created, _, kernel, user] = times.map(ticks);
+        succeeded.then_some(Self { created, kernel, user })
     }
 }
 
@@ -122,6 +122,28 @@ impl Process {
         // SAFETY: on success the handle is new.
         (status >= 0).then(|| unsafe { own(thread) }.ok())?
     }
+}
+
+/// Names one run of ripprof, so that a later one can tell whether it is still alive. The time of
+/// its creation tells it from a later process with the same id.
+pub fn own_tag() -> String {
+    tag(std::process::id()).unwrap_or_default()
+}
+
+/// Whether the run with this tag is alive. One that cannot be looked at is taken to be.
+pub fn is_alive(tag_of_run: &str) -> bool {
+    let pid = tag_of_run.split_once('-').and_then(|(pid, _)| pid.parse().ok());
+    pid.is_none_or(|pid| {
+        tag(pid).map_or_else(|error| error.kind() == io::ErrorKind::PermissionDenied, |tag| tag == tag_of_run)
+    })
+}
+
+fn tag(pid: u32) -> io::Result<String> {
+    let process = Process::open_with(pid, PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE)?;
+    if process.wait(Duration::ZERO) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(format!("{pid}-{:x}", process.times().created))
 }
 
 /// A process in the machine's list.

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use self::host::{Host, Thread};
 use self::pace::{Account, Deadlines};
-use super::{Settings, Source};
+use super::{Chore, Settings, Source};
 use crate::event::{Avma, Event, Info, Losses, Rest, Sample, Sink, Snapshot};
 use crate::os::{self, Target};
 
@@ -170,22 +170,5 @@ impl Copier {
         let (&Capture { at, ip, .. }, snapshot) = (capture, self.snapshot(capture));
         let rest = if self.stack.is_empty() { Rest::NoStack } else { Rest::Snapshot(&snapshot) };
         sink.sample(&Sample { cpu, rest, ..Sample::bare(at.saturating_sub(self.origin), pid, tid, ip) });
-    }
-}
-
-/// Spaces out a chore so that it takes a twentieth of the time at most.
-#[derive(Debug, Default)]
-struct Chore {
-    next: u64,
-}
-
-impl Chore {
-    fn is_due(&self) -> bool {
-        os::now() >= self.next
-    }
-
-    fn done(&mut self, started: u64, least_pause: u64) {
-        let now = os::now();
-        self.next = now + least_pause.max(20 * (now - started));
     }
 }
