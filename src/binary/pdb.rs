@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::ops::Range;
 
 use anyhow::{Context as _, Result, ensure};
-use pdb_addr2line::pdb::{PDB, StreamIndex};
+use pdb_addr2line::pdb::{FallibleIterator, PDB, StreamIndex, SymbolData};
 use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
 
 use super::demangle::{demangle, undecorate};
@@ -17,6 +17,8 @@ type Source<'a> = Cursor<&'a [u8]>;
 
 pub struct Pdb<'a, 's> {
     context: Context<'a, 's>,
+    /// Sorted, and only of a PDB that describes no modules.
+    publics: Vec<(Svma, String)>,
     is_32_bit: bool,
     /// Made by `/DEBUG:FASTLINK`, which leaves the lines in the object files.
     pub is_fastlink: bool,
@@ -59,9 +61,37 @@ pub fn open<T>(bytes: &[u8], with: impl FnOnce(&Pdb<'_, '_>) -> T) -> Result<T> 
     let is_fastlink = pdb
         .raw_stream(StreamIndex(1))?
         .is_some_and(|header| header.rchunks_exact(4).take(4).any(|feature| feature == b"MINI"));
+    let has_modules = pdb
+        .debug_information()?
+        .section_contributions()
+        .is_ok_and(|mut all| matches!(all.next(), Ok(Some(_))));
+    let publics = if has_modules { Vec::new() } else { publics(&mut pdb)? };
     let data = ContextPdbData::try_from_pdb(pdb)?;
     let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
-    Ok(with(&Pdb { context: data.make_context_with_formatter_flags(flags)?, is_32_bit, is_fastlink }))
+    Ok(with(&Pdb {
+        context: data.make_context_with_formatter_flags(flags)?,
+        publics,
+        is_32_bit,
+        is_fastlink,
+    }))
+}
+
+/// The PDBs that .NET makes for its precompiled images have nothing else.
+fn publics<'s>(pdb: &mut PDB<'s, Source<'s>>) -> Result<Vec<(Svma, String)>> {
+    let (table, map, mut publics) = (pdb.global_symbols()?, pdb.address_map()?, Vec::new());
+    let mut symbols = table.iter();
+    while let Some(symbol) = symbols.next()? {
+        if let Ok(SymbolData::Public(public)) = symbol.parse() {
+            publics.extend(
+                public
+                    .offset
+                    .to_rva(&map)
+                    .map(|rva| (Svma(rva.0.into()), public.name.to_string().into_owned())),
+            );
+        }
+    }
+    publics.sort_unstable();
+    Ok(publics)
 }
 
 impl Procedures for Pdb<'_, '_> {
@@ -70,6 +100,11 @@ impl Procedures for Pdb<'_, '_> {
     }
 
     fn function(&self, address: Svma) -> Option<(String, Range<Svma>)> {
+        if let Some(next) = self.publics.get(self.publics.partition_point(|public| public.0 <= address)) {
+            let (start, name) =
+                self.publics[..self.publics.partition_point(|public| public.0 < next.0)].last()?;
+            return Some((name.clone(), *start..next.0));
+        }
         let function = self.context.find_function(address.0.try_into().ok()?).ok()??;
         let range = Svma(function.start_rva.into())..Svma(function.end_rva?.into());
         let name = function.name?;

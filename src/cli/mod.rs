@@ -1,6 +1,7 @@
 //! Arguments in, exit status out.
 
 mod doctor;
+mod driver;
 mod read;
 mod record;
 
@@ -41,6 +42,9 @@ enum Command {
     Annotate(read::Annotate),
     /// Try each source on a built-in program, and say what works here
     Doctor(doctor::Doctor),
+    /// Manage ripprof.sys, the Windows driver for rates above 8 kHz
+    #[command(subcommand)]
+    Driver(driver::Driver),
     #[command(hide = true)]
     Workload(record::Workload),
 }
@@ -69,6 +73,7 @@ fn run(command: Command) -> Result<i32> {
         Command::Report(report) => report.run().map(|()| 0),
         Command::Annotate(annotate) => annotate.run().map(|()| 0),
         Command::Doctor(doctor) => doctor.run(),
+        Command::Driver(driver) => driver.run(),
         Command::Workload(workload) => workload.run().map(|()| 0),
     }
 }

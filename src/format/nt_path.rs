@@ -35,9 +35,11 @@ impl Volumes {
     /// A trace that was not merged says no more.
     pub fn guess_from(&mut self, path: &str) {
         if self.usable(path).starts_with(r"\Device\")
-            && let Some(end) = path.to_ascii_lowercase().find(r"\windows\system32\ntdll.dll")
+            && let Some(end) = path.to_ascii_lowercase().find(r"\windows\system32\")
+            && path[..end].matches('\\').count() == 2
         {
-            self.add(&path[..end], &self.system_drive().to_owned());
+            let drive = self.system_drive().to_owned();
+            self.add(&path[..end], &drive);
         }
     }
 

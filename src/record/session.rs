@@ -154,8 +154,10 @@ impl<'a> Session<'a> {
     /// The complaint, if the target has burnt CPU and the source has delivered nothing.
     fn silence<S: Store>(&self, tracker: &Tracker<'_, S>) -> Option<String> {
         // A rare hardware event may well not have happened.
-        let running =
-            self.source.as_ref().filter(|_| tracker.samples() == 0 && self.settings.event.is_none())?;
+        let event = self.settings.event.as_deref().map(str::to_lowercase);
+        let is_steady =
+            event.is_none_or(|event| ["cycles", "totalcycles", "instructions"].contains(&&*event));
+        let running = self.source.as_ref().filter(|_| tracker.samples() == 0 && is_steady)?;
         let used = self.target.cpu_time().saturating_sub(running.cpu_before);
         let needed =
             SILENT_CPU.max(Duration::from_nanos(running.source.info().interval_ns) * SILENT_INTERVALS);

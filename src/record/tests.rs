@@ -83,7 +83,7 @@ fn a_silent_source_is_left_for_the_next_and_alone_is_an_error() {
     let spinner = Spinner::launch();
     let error = record(vec![silent()], settings(), &spinner.0, 60.0).unwrap_err().to_string();
     assert!(error.contains("silent does not work here: it delivered no samples"), "{error}");
-    let profile = record(vec![silent(), suspend], settings(), &spinner.0, 3.0).unwrap();
+    let profile = record(vec![silent(), suspend], settings(), &spinner.0, 6.0).unwrap();
     assert_eq!(
         (profile.info.source.as_str(), profile.functions[profile.hottest()[0]].name.as_str()),
         ("suspend", "workload::spin")

@@ -1,6 +1,8 @@
 //! The sources. Each turns one mechanism into events, and states what it can do.
 
 #[cfg(windows)]
+mod driver;
+#[cfg(windows)]
 mod etw;
 #[cfg(windows)]
 mod nt_profile;
@@ -124,11 +126,13 @@ impl Kind {
             #[cfg(target_os = "linux")]
             Self::Perf => Box::new(perf::Perf::start(settings, target, sink)?),
             #[cfg(windows)]
-            Self::Etw => Box::new(etw::Etw::start(etw::Api::SYSTEM, settings, target)?),
+            Self::Etw => Box::new(etw::Etw::start(etw::Api::system(), settings, target)?),
             #[cfg(windows)]
             Self::NtProfile => {
                 Box::new(nt_profile::NtProfile::start(nt_profile::Api::system()?, settings, target, sink)?)
             }
+            #[cfg(windows)]
+            Self::Driver => Box::new(driver::Driver::start(driver::Opened::new()?, settings, target, sink)?),
             Self::Suspend => Box::new(suspend::Suspend::start(settings, target)?),
             _ => bail!(
                 "it exists only on {}; use --source auto",

@@ -31,8 +31,8 @@ pub fn draw(rows: usize, jumps: &[(usize, usize)], lanes: usize) -> Vec<String> 
         owners[lane][span(jump)].fill(Some(jump.1));
         (used, is_target[jump.1]) = (used.max(lane + 1), true);
         let (top, bottom) = span(jump).into_inner();
-        for row in top..=bottom {
-            cells[row][lane + 1] |= if row > top { UP } else { 0 } | if row < bottom { DOWN } else { 0 };
+        for (row, cells) in (top..).zip(&mut cells[top..=bottom]) {
+            cells[lane + 1] |= if row > top { UP } else { 0 } | if row < bottom { DOWN } else { 0 };
         }
         for row in [top, bottom] {
             cells[row][lane + 1] |= RIGHT;

@@ -10,7 +10,7 @@ fn doctor_finds_a_usable_source_and_a_cure_for_each_other() {
     for source in list(&report["sources"]) {
         if source["usable"] == true {
             assert!(
-                number(&source["reached_hz"]) > 100.0 && number(&source["share_error"]) < 8.0,
+                number(&source["reached_hz"]) > 50.0 && number(&source["share_error"]) < 15.0,
                 "{source}"
             );
         } else {

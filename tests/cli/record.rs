@@ -123,7 +123,7 @@ fn short_lived_children_are_all_counted() {
         let spun = share(&report, "spin", "self") * number(&report["samples"]) + number(&report["late"]);
         assert_near(spun / 997.0 / (f64::from(children) * seconds), 1.0, 0.5, source);
         assert!(list(&processes["rows"]).len() >= children as usize * 9 / 10);
-        assert!(text(&processes["rows"][0]["name"]).starts_with("workload"));
+        assert!(text(&processes["rows"][0]["name"]).starts_with("workload"), "{processes}");
     }
 }
 

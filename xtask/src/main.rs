@@ -1,1 +1,46 @@
-fn main() {}
+//! Developer commands. `docs/testing.md` says what each needs.
+
+mod dist;
+mod driver;
+mod headers;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+const USAGE: &str = "\
+cargo xtask driver [--sign]   build target/driver/ripprof.sys, and test-sign it
+cargo xtask headers FOLDER    check the driver's layouts against a checkout of Microsoft's framework
+cargo xtask dist              make the release archives in target/dist
+cargo xtask bench [PART…]     measure ripprof, beside perf";
+
+const WINDOWS: &str = "x86_64-pc-windows-msvc";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["driver"] => driver::build().map(|image| println!("{}", image.display())),
+        ["driver", "--sign"] => driver::sign(&driver::build()?),
+        ["headers", folder] => headers::check(Path::new(folder)),
+        ["dist"] => dist::make(),
+        _ => bail!("the commands are\n{USAGE}"),
+    }
+}
+
+fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments).current_dir(project("")).env_remove("CARGO_TARGET_DIR");
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}; install it"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}

@@ -45,7 +45,7 @@ impl Place {
         let sizes = HEADER as u32..=MAX_BUFFER;
         let is_compressed = flags & COMPRESSED != 0;
         let is_sound = sizes.contains(&stored) && sizes.contains(&used) && kind < 16 && flags < 0x400;
-        let fits = if is_compressed { stored <= used + used / 4 + 64 } else { used <= stored };
+        let fits = if is_compressed { stored <= used.saturating_add(used / 4 + 64) } else { used <= stored };
         (is_sound && fits).then_some(Self {
             offset,
             stored,

@@ -24,8 +24,10 @@ const UNKNOWN_PID: u32 = u32::MAX - 1;
 pub struct Keys {
     stacks: FxHashSet<Rc<[Avma]>>,
     /// By key, and by whether it is a kernel stack: both kinds may hold one key at once.
-    definitions: FxHashMap<(u64, bool), Vec<(Time, Rc<[Avma]>)>>,
+    definitions: FxHashMap<(u64, bool), Vec<Defined>>,
 }
+
+type Defined = (Time, Rc<[Avma]>);
 
 impl Keys {
     /// Returns the memory that this took.

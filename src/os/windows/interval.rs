@@ -32,32 +32,40 @@ pub struct Lease<I: Intervals> {
     folder: PathBuf,
     note: Option<PathBuf>,
     source: u32,
+    original: u32,
+    wanted: u32,
 }
 
 impl<I: Intervals> Lease<I> {
     /// Sets the interval if it can, and if no other run of ripprof depends on the present one.
     pub fn take(intervals: I, folder: &Path, source: u32, wanted: u32) -> Self {
-        let mut lease = Self { intervals, folder: folder.to_owned(), note: None, source };
+        let mut lease =
+            Self { intervals, folder: folder.to_owned(), note: None, source, original: 0, wanted };
         let shared = lease.tidy().into_iter().find(|note| note.source == source);
         if let Some(current) = lease.current() {
-            let (original, changed) =
-                shared.as_ref().map_or((current, wanted), |note| (note.original, note.changed));
-            lease.write_note(original, changed);
-            if shared.is_none() && lease.note.is_some() {
-                lease.intervals.set(source, wanted);
-                // The system may round the interval, or refuse it.
-                lease.write_note(original, lease.current().unwrap_or(wanted));
-            }
+            (lease.original, lease.wanted) =
+                shared.map_or((current, wanted), |note| (note.original, note.changed));
+            lease.write_note(lease.wanted);
+            lease.renew();
         }
         lease
+    }
+
+    /// Sets the interval again, after a step that may have changed it.
+    pub fn renew(&mut self) {
+        if self.note.is_some() {
+            self.intervals.set(self.source, self.wanted);
+            // The system may round the interval, or refuse it.
+            self.write_note(self.current().unwrap_or(self.wanted));
+        }
     }
 
     pub fn current(&self) -> Option<u32> {
         self.intervals.get(self.source).filter(|&interval| interval > 0)
     }
 
-    fn write_note(&mut self, original: u32, changed: u32) {
-        let path = self.folder.join(format!("{}.{}.{original}.{changed}", own_tag(), self.source));
+    fn write_note(&mut self, changed: u32) {
+        let path = self.folder.join(format!("{}.{}.{}.{changed}", own_tag(), self.source, self.original));
         let written = match &self.note {
             Some(old) => fs::rename(old, &path),
             None => fs::create_dir_all(&self.folder).and_then(|()| fs::write(&path, "")),

@@ -133,7 +133,11 @@ impl CodeMap {
         let is_image = region.Type == MEM_IMAGE && process.read(base, &mut page) > 0;
         let (start, end, backing, code);
         if let Some(header) = is_image.then(|| ImageHeader::parse(&page)).flatten() {
-            (start, end) = (base, Avma(base.0 + u64::from(header.size)));
+            // From Windows 11 24H2 on, a page of the kernel's making follows the image.
+            let parts = std::iter::successors(Some(*region), |part| query(process, end_of(part)));
+            let last = parts.take_while(|part| part.AllocationBase == region.AllocationBase).last();
+            let stated_end = Avma(base.0 + u64::from(header.size));
+            (start, end) = (base, last.map_or(stated_end, |last| end_of(&last).max(stated_end)));
             let identity = Identity {
                 timestamp: Some(header.timestamp),
                 image_size: Some(header.size),

@@ -4,6 +4,7 @@ pub mod interval;
 pub mod kernel;
 pub mod memory;
 pub mod process;
+pub mod service;
 mod target;
 
 use std::ffi::{CStr, OsStr};
@@ -168,19 +169,21 @@ pub fn catch_interrupts() {
     ONCE.call_once(|| _ = unsafe { SetConsoleCtrlHandler(Some(handle), 1) });
 }
 
+pub fn is_wine() -> bool {
+    // SAFETY: the function is never called.
+    unsafe { ntdll_function::<unsafe extern "C" fn()>(c"wine_get_version") }.is_some()
+}
+
 /// The system, for a bug report.
 pub fn describe() -> String {
     let mut version =
         OSVERSIONINFOW { dwOSVersionInfoSize: size_of::<OSVERSIONINFOW>() as u32, ..Default::default() };
+    type RtlGetVersion = unsafe extern "system" fn(*mut OSVERSIONINFOW) -> i32;
     // SAFETY: that is its documented signature. Unlike `GetVersionEx`, it tells the truth.
-    if let Some(get) =
-        unsafe { ntdll_function::<unsafe extern "system" fn(*mut OSVERSIONINFOW) -> i32>(c"RtlGetVersion") }
-    {
+    if let Some(get) = unsafe { ntdll_function::<RtlGetVersion>(c"RtlGetVersion") } {
         // SAFETY: the structure states its size.
         unsafe { get(&mut version) };
     }
-    // SAFETY: the function is never called.
-    let is_wine = unsafe { ntdll_function::<unsafe extern "C" fn()>(c"wine_get_version") }.is_some();
-    let wine = if is_wine { " (Wine)" } else { "" };
+    let wine = if is_wine() { " (Wine)" } else { "" };
     format!("Windows {}.{}.{}{wine}", version.dwMajorVersion, version.dwMinorVersion, version.dwBuildNumber)
 }

@@ -4,15 +4,15 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{FILETIME, HANDLE, WAIT_OBJECT_0};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, FILETIME, HANDLE, LocalFree, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 use windows_sys::Win32::System::Threading::{
-    GetProcessTimes, IsWow64Process, OpenProcess, PROCESS_QUERY_INFORMATION,
-    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_VM_READ, QueryFullProcessImageNameW,
-    WaitForSingleObject,
+    GetProcessTimes, GetThreadDescription, IsWow64Process, OpenProcess, OpenThread,
+    PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_VM_READ,
+    QueryFullProcessImageNameW, THREAD_QUERY_LIMITED_INFORMATION, WaitForSingleObject,
 };
 
 use super::{narrow, ntdll_function, own};
@@ -172,4 +172,32 @@ pub fn list() -> Vec<Listed> {
             name: narrow(&entry.szExeFile),
         });
     }
+}
+
+/// Whether any process has this id. Only one that does not exist makes the id invalid.
+pub fn exists(pid: u32) -> bool {
+    let error = Process::open_with(pid, PROCESS_QUERY_LIMITED_INFORMATION).err();
+    error.is_none_or(|error| error.raw_os_error() != Some(ERROR_INVALID_PARAMETER as i32))
+}
+
+/// The name that a thread has given itself.
+pub fn thread_name(thread: &OwnedHandle) -> Option<String> {
+    let mut text = std::ptr::null_mut();
+    // SAFETY: the handle is open, and the pointer is to a live variable.
+    if unsafe { GetThreadDescription(thread.as_raw_handle(), &mut text) } < 0 || text.is_null() {
+        return None;
+    }
+    // SAFETY: the string is null-terminated, and reading stops at the null.
+    let units = (0..).map(|index| unsafe { text.wrapping_add(index).read() }).take_while(|&unit| unit != 0);
+    let name = String::from_utf16_lossy(&units.collect::<Vec<_>>());
+    // SAFETY: the string is ours to free, and is not used again.
+    unsafe { LocalFree(text.cast()) };
+    Some(name).filter(|name| !name.is_empty())
+}
+
+pub fn thread_name_by_id(tid: u32) -> Option<String> {
+    // SAFETY: the call takes no pointers.
+    let thread = unsafe { OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, tid) };
+    // SAFETY: the handle is new.
+    thread_name(&unsafe { own(thread) }.ok()?)
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 
-use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Foundation::{ERROR_CALL_NOT_IMPLEMENTED, FILETIME};
 use windows_sys::Win32::System::Diagnostics::Etw::{
     self as sys, CONTROLTRACE_HANDLE, ENABLE_TRACE_PARAMETERS, EVENT_TRACE_LOGFILEW, EVENT_TRACE_PROPERTIES,
     PROCESSTRACE_HANDLE, TRACE_PROFILE_INTERVAL,
@@ -51,7 +51,15 @@ pub struct ProfileSource {
 }
 
 impl Api {
-    pub const SYSTEM: Self = Self {
+    /// Wine exports `TraceQueryInformation`, but ends a program that calls it.
+    pub fn system() -> Self {
+        extern "system" fn absent(_: Session, _: i32, _: *mut c_void, _: u32, _: *mut u32) -> u32 {
+            ERROR_CALL_NOT_IMPLEMENTED
+        }
+        if crate::os::windows::is_wine() { Self { query: absent, ..Self::SYSTEM } } else { Self::SYSTEM }
+    }
+
+    const SYSTEM: Self = Self {
         start: sys::StartTraceW,
         control: sys::ControlTraceW,
         query_all: sys::QueryAllTracesW,

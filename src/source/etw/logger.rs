@@ -7,6 +7,7 @@ use std::ptr::null;
 use anyhow::{Result, bail};
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_ALREADY_EXISTS, ERROR_MORE_DATA, ERROR_NO_SYSTEM_RESOURCES,
+    ERROR_WMI_ALREADY_ENABLED,
 };
 use windows_sys::Win32::System::Diagnostics::Etw::{self as sys, CLASSIC_EVENT_ID, EVENT_TRACE_PROPERTIES};
 use windows_sys::core::GUID;
@@ -20,7 +21,7 @@ const PREFIX: &str = "ripprof-";
 const BUFFER_KB: u32 = 256;
 /// The most that `QueryAllTraces` lists on every Windows.
 const MAX_LOGGERS: usize = 64;
-const NEEDS_RIGHTS: &str =
+pub const NEEDS_RIGHTS: &str =
     "it needs administrator rights; run ripprof from an elevated prompt, for less overhead and kernel code";
 
 /// The structure, and the room after it for the names of the logger and its file.
@@ -59,9 +60,6 @@ pub struct Logger {
 impl Logger {
     /// Starts a logger of processes, threads and images, and of the samples of `source`.
     pub fn start(api: Api, source: u32, with_stacks: bool) -> Result<Self> {
-        if !(api.enable_privilege)("SeSystemProfilePrivilege") {
-            bail!(NEEDS_RIGHTS);
-        }
         stop_leftovers(api);
         let basics =
             sys::EVENT_TRACE_FLAG_PROCESS | sys::EVENT_TRACE_FLAG_THREAD | sys::EVENT_TRACE_FLAG_IMAGE_LOAD;
@@ -210,6 +208,9 @@ pub fn succeed(what: &str, status: u32) -> Result<()> {
         ERROR_NO_SYSTEM_RESOURCES => bail!(
             "Windows has no free slot for a system logger; close another profiler, or stop a logger that `logman query -ets` lists"
         ),
+        ERROR_WMI_ALREADY_ENABLED => {
+            bail!("another trace is sampling counters; stop it, or leave out --event")
+        }
         _ => bail!(
             "Windows would not {what} ({}), as happens in a container and under Wine; use --source suspend",
             io::Error::from_raw_os_error(status as i32)

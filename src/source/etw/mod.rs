@@ -59,9 +59,12 @@ impl Etw {
             Some(event) => (find_counter(api, event)?, settings.period_of(event)),
         };
         let wanted_interval = wanted.min(source.limits.1.into()).max(source.limits.0.into()) as u32;
+        anyhow::ensure!((api.enable_privilege)("SeSystemProfilePrivilege"), logger::NEEDS_RIGHTS);
+        // Starting the first logger of samples may set an interval of its own.
+        let mut lease = Lease::take(api, &(api.notes_folder)(), source.id, wanted_interval);
         let logger = Logger::start(api, source.id, settings.stacks)?;
         let consumer = Consumer::open(api, &logger.name)?;
-        let lease = Lease::take(api, &(api.notes_folder)(), source.id, wanted_interval);
+        lease.renew();
         logger.enable_dotnet(!target.is_held());
         let mut assembler = Assembler::new(Setup {
             origin: (u128::from(settings.origin) * u128::from(counter_frequency()) / 1_000_000_000) as u64,

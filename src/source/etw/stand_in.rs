@@ -237,13 +237,13 @@ unsafe extern "system" fn set(session: Session, class: i32, data: *const c_void,
             (TraceSampledProfileIntervalInfo, None, &[source, interval])
                 if session.Value == 0 && interval >= 1221 =>
             {
-                drop(kernel.intervals.insert(source, interval))
+                kernel.intervals.insert(source, interval);
             }
             (TraceProfileSourceConfigInfo, None, [_, ..]) if session.Value == 0 => kernel.counters = words,
             (TraceSystemTraceEnableFlagsInfo, Some(logger), masks) if masks.len() == 8 => {
                 logger.masks.copy_from_slice(masks)
             }
-            (TraceStackTracingInfo, Some(logger), _) if size % 24 == 0 => {
+            (TraceStackTracingInfo, Some(logger), _) if size.is_multiple_of(24) => {
                 let events = view(data.cast::<CLASSIC_EVENT_ID>(), size as usize / 24).iter();
                 let events =
                     events.filter(|event| event.EventGuid.data1 == GUID::from_u128(PERFINFO_GUID).data1);

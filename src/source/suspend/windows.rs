@@ -9,14 +9,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 use windows_sys::Wdk::System::Threading::NtQueryInformationThread;
-use windows_sys::Win32::Foundation::LocalFree;
 use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, CONTEXT_CONTROL_AMD64, CONTEXT_INTEGER_AMD64, GetThreadContext, WOW64_CONTEXT,
     WOW64_CONTEXT_CONTROL, WOW64_CONTEXT_INTEGER, Wow64GetThreadContext,
 };
 use windows_sys::Win32::System::Threading::{
-    GetThreadDescription, GetThreadId, GetThreadTimes, ResumeThread, SuspendThread, THREAD_GET_CONTEXT,
-    THREAD_QUERY_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
+    GetThreadId, GetThreadTimes, ResumeThread, SuspendThread, THREAD_GET_CONTEXT, THREAD_QUERY_INFORMATION,
+    THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
 };
 
 use super::pace::{Probe, State};
@@ -24,9 +23,9 @@ use super::windows_timing::Timing;
 use super::{Capture, Chore, Copier, Stop};
 use crate::event::{Avma, Event, SP, Sink};
 use crate::format::nt_path::Volumes;
+use crate::os::windows::check;
 use crate::os::windows::memory::{self, CodeMap};
 use crate::os::windows::process::{self, Process, Times};
-use crate::os::windows::{check, narrow};
 use crate::os::{self, Target};
 
 const ACCESS: u32 =
@@ -214,7 +213,7 @@ impl Host {
         };
         if thread.naming.is_due() {
             thread.naming.done(os::now(), NAME_INTERVAL.min(capture.at.saturating_sub(self.copier.origin)));
-            if let Some(name) = description(&thread.handle) {
+            if let Some(name) = process::thread_name(&thread.handle) {
                 sink.event(Event::ThreadName { pid: thread.pid, tid: thread.tid, name });
             }
         }
@@ -318,18 +317,4 @@ fn context_32(stopped: &Suspension<'_>) -> Option<(Avma, [u64; 16])> {
     let mut registers = [0; 16];
     registers[..8].copy_from_slice(&[c.Eax, c.Ecx, c.Edx, c.Ebx, c.Esp, c.Ebp, c.Esi, c.Edi].map(u64::from));
     Some((Avma(c.Eip.into()), registers))
-}
-
-fn description(thread: &OwnedHandle) -> Option<String> {
-    let mut text = null_mut();
-    // SAFETY: the pointer is to a live variable.
-    if unsafe { GetThreadDescription(thread.as_raw_handle(), &mut text) } < 0 || text.is_null() {
-        return None;
-    }
-    // SAFETY: the string is null-terminated, and reading stops at the null.
-    let units: Vec<u16> =
-        (0..).map(|at| unsafe { *text.wrapping_add(at) }).take_while(|&unit| unit != 0).collect();
-    // SAFETY: the caller is to free the string so, and it is not used again.
-    unsafe { LocalFree(text.cast()) };
-    Some(narrow(&units))
 }

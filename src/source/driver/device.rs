@@ -1,0 +1,64 @@
+//! The calls that reach the driver.
+
+use std::fs::File;
+use std::io;
+use std::os::windows::io::AsRawHandle;
+
+use anyhow::{Result, bail};
+use windows_sys::Win32::System::IO::DeviceIoControl;
+
+use super::wire::{RECORD_BYTES, Record};
+use crate::event::Mapping;
+use crate::format::nt_path::Volumes;
+use crate::os::windows::{check, kernel};
+
+pub trait Device {
+    /// Waits for the answer, and returns how many records it has.
+    fn control(&mut self, code: u32, input: &[Record], output: &mut [Record]) -> io::Result<usize>;
+
+    /// The modules of the kernel that the driver runs in.
+    fn kernel_modules(volumes: &Volumes) -> Vec<Mapping>;
+}
+
+pub struct Opened(File);
+
+impl Opened {
+    pub fn new() -> Result<Self> {
+        match File::options().read(true).write(true).open(r"\\.\ripprof") {
+            Ok(file) => Ok(Self(file)),
+            // An exclusive device that is open already denies access, too.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => bail!(
+                "the driver admits one administrator at a time; run ripprof elevated, once any other has ended"
+            ),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                bail!("ripprof.sys is not loaded; read docs/driver.md, then run `ripprof driver install`")
+            }
+            Err(error) => bail!("the driver cannot be opened ({error}); see `ripprof driver status`"),
+        }
+    }
+}
+
+impl Device for Opened {
+    fn control(&mut self, code: u32, input: &[Record], output: &mut [Record]) -> io::Result<usize> {
+        let (input_bytes, output_bytes, mut bytes) =
+            (size_of_val(input) as u32, size_of_val(output) as u32, 0);
+        // SAFETY: the sizes are the buffers', and the handle is synchronous, so they outlive the request.
+        check(unsafe {
+            DeviceIoControl(
+                self.0.as_raw_handle(),
+                code,
+                input.as_ptr().cast(),
+                input_bytes,
+                output.as_mut_ptr().cast(),
+                output_bytes,
+                &mut bytes,
+                std::ptr::null_mut(),
+            )
+        })?;
+        Ok(bytes as usize / RECORD_BYTES)
+    }
+
+    fn kernel_modules(volumes: &Volumes) -> Vec<Mapping> {
+        kernel::modules(volumes)
+    }
+}

@@ -1,0 +1,208 @@
+//! Loads a driver's image into this process, and runs its privileged instructions on the model.
+
+use std::ptr::null;
+use std::sync::Once;
+
+use iced_x86::{Decoder, Mnemonic};
+use object::LittleEndian as LE;
+use object::pe;
+use object::read::pe::{Import, PeFile64};
+use windows_sys::Win32::System::Diagnostics::Debug::{AddVectoredExceptionHandler, EXCEPTION_POINTERS};
+use windows_sys::Win32::System::Memory::*;
+
+use super::machine::with;
+
+const CPUID: [u8; 2] = [0x0f, 0xa2];
+const UD2: [u8; 2] = [0x0f, 0x0b];
+const WRMSR: [u8; 2] = [0x0f, 0x30];
+const RDMSR: [u8; 2] = [0x0f, 0x32];
+
+pub fn shipped() -> Vec<u8> {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/driver/ripprof.sys");
+    std::fs::read(path).unwrap_or_else(|error| panic!("{path}: {error}; `cargo xtask driver` builds it"))
+}
+
+pub fn peek<T: Copy>(address: usize) -> T {
+    // SAFETY: the address is the host's or the driver's. A wrong one ends the test, as it would the machine.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+pub fn poke<T: Copy>(address: usize, value: T) {
+    // SAFETY: as for `peek`.
+    unsafe { (address as *mut T).write_unaligned(value) }
+}
+
+/// Calls a function of the driver. One that takes fewer arguments ignores the rest.
+pub fn call(function: usize, arguments: &[usize]) -> usize {
+    type Function = extern "system" fn(usize, usize, usize, usize, usize) -> usize;
+    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: the driver has handed out the address as that of a function with integer arguments.
+    let function = unsafe { std::mem::transmute::<usize, Function>(function) };
+    function(a, b, c, d, e)
+}
+
+/// Pages of their own, so that touching them after they are dropped faults.
+pub struct Pages(pub usize);
+
+impl Pages {
+    pub fn filled(size: usize, byte: u8) -> Self {
+        // SAFETY: a new allocation disturbs nothing.
+        let start = unsafe { VirtualAlloc(null(), size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) };
+        assert!(!start.is_null());
+        // SAFETY: it has that size.
+        unsafe { start.write_bytes(byte, size) };
+        Self(start as usize)
+    }
+
+    fn protect(&self, offset: usize, size: usize, protection: u32) {
+        // SAFETY: the range lies in these pages, to which no reference exists.
+        assert_ne!(unsafe { VirtualProtect((self.0 + offset) as _, size, protection, &mut 0) }, 0);
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours. They stay reserved, so that nothing else takes their place.
+        unsafe { VirtualFree(self.0 as _, 0, MEM_DECOMMIT) };
+    }
+}
+
+pub struct Image {
+    _pages: Pages,
+    pub entry: usize,
+}
+
+impl Image {
+    /// Maps, relocates and binds it. The one change to its code is to CPUID, which would not trap.
+    pub fn load(bytes: &[u8], import: impl Fn(&str, &str) -> usize) -> Self {
+        static HANDLER: Once = Once::new();
+        // SAFETY: the handler has the right signature, and lives for ever.
+        HANDLER.call_once(|| _ = unsafe { AddVectoredExceptionHandler(1, Some(emulate)) });
+
+        let file = PeFile64::parse(bytes).unwrap();
+        let (header, sections) = (&file.nt_headers().optional_header, file.section_table());
+        let pages = Pages::filled(header.size_of_image.get(LE) as usize, 0);
+        let at = |rva: u32| pages.0 + rva as usize;
+        for section in sections.iter() {
+            let (start, data) = (at(section.virtual_address.get(LE)), section.pe_data(bytes).unwrap());
+            data.iter().enumerate().for_each(|(offset, byte)| poke(start + offset, *byte));
+            if has(section, pe::IMAGE_SCN_MEM_EXECUTE) {
+                let code = Decoder::with_ip(64, data, start as u64, 0).into_iter();
+                for found in code.filter(|instruction| instruction.mnemonic() == Mnemonic::Cpuid) {
+                    assert_eq!(peek::<[u8; 2]>(found.ip() as usize), CPUID);
+                    poke(found.ip() as usize, UD2);
+                }
+            }
+        }
+        let slide = pages.0.wrapping_sub(header.image_base.get(LE) as usize);
+        let mut blocks = file.data_directories().relocation_blocks(bytes, &sections).unwrap().unwrap();
+        while let Some(block) = blocks.next().unwrap() {
+            for relocation in block {
+                assert_eq!(relocation.typ, pe::IMAGE_REL_BASED_DIR64);
+                let place = at(relocation.virtual_address);
+                assert!(place % 4096 <= 4088, "HVCI refuses a relocation that straddles two pages");
+                poke(place, peek::<usize>(place).wrapping_add(slide));
+            }
+        }
+        let table = file.import_table().unwrap().unwrap();
+        let mut libraries = table.descriptors().unwrap();
+        while let Some(library) = libraries.next().unwrap() {
+            let from = str::from_utf8(table.name(library.name.get(LE)).unwrap()).unwrap();
+            let mut thunks = table.thunks(library.original_first_thunk.get(LE)).unwrap();
+            let mut slot = at(library.first_thunk.get(LE));
+            while let Some(thunk) = thunks.next::<pe::ImageNtHeaders64>().unwrap() {
+                let Import::Name(_, name) = table.import::<pe::ImageNtHeaders64>(thunk).unwrap() else {
+                    panic!()
+                };
+                poke(slot, import(from, str::from_utf8(name).unwrap()));
+                slot += 8;
+            }
+        }
+        for section in sections.iter().filter(|section| !has(section, pe::IMAGE_SCN_MEM_WRITE)) {
+            let protection =
+                if has(section, pe::IMAGE_SCN_MEM_EXECUTE) { PAGE_EXECUTE_READ } else { PAGE_READONLY };
+            let [start, size] =
+                [section.virtual_address, section.virtual_size].map(|field| field.get(LE) as usize);
+            pages.protect(start, size, protection);
+        }
+        Self { entry: at(header.address_of_entry_point.get(LE)), _pages: pages }
+    }
+}
+
+fn has(section: &pe::ImageSectionHeader, flag: pe::SectionFlags) -> bool {
+    section.characteristics.get(LE).contains(flag)
+}
+
+extern "system" fn emulate(exception: *mut EXCEPTION_POINTERS) -> i32 {
+    const PRIVILEGED: u32 = 0xc000_0096;
+    const ILLEGAL: u32 = 0xc000_001d;
+    let pointers = peek::<EXCEPTION_POINTERS>(exception as usize);
+    // Wine reports a privileged instruction so.
+    const ACCESS: u32 = 0xc000_0005;
+    if ![PRIVILEGED, ILLEGAL, ACCESS].contains(&peek(pointers.ExceptionRecord as usize)) {
+        return 0;
+    }
+    // SAFETY: the context is this thread's, and is ours while the handler runs.
+    let context = unsafe { &mut *pointers.ContextRecord };
+    match peek(context.Rip as usize) {
+        UD2 => {
+            let answer = with(|machine| machine.cpuid(context.Rax as u32));
+            [context.Rax, context.Rbx, context.Rcx, context.Rdx] = answer.map(u64::from);
+        }
+        RDMSR => {
+            let value = with(|machine| machine.read_msr(context.Rcx as u32));
+            (context.Rax, context.Rdx) = (value & 0xffff_ffff, value >> 32);
+        }
+        WRMSR => with(|machine| {
+            machine.write_msr(context.Rcx as u32, context.Rdx << 32 | context.Rax & 0xffff_ffff)
+        }),
+        _ => return 0,
+    }
+    context.Rip += 2;
+    -1
+}
+
+#[test]
+#[ignore = "needs `cargo xtask driver`"]
+fn the_image_meets_the_rules_of_the_loader_and_of_hvci() {
+    let bytes = shipped();
+    let file = PeFile64::parse(&*bytes).unwrap();
+    let (coff, header) = (&file.nt_headers().file_header, &file.nt_headers().optional_header);
+    assert_eq!(coff.machine.get(LE), pe::IMAGE_FILE_MACHINE_AMD64);
+    assert_eq!(header.subsystem.get(LE), pe::IMAGE_SUBSYSTEM_NATIVE);
+    // Executable and large-address-aware, so neither a DLL, stripped of relocations nor for one CPU only.
+    assert_eq!(coff.characteristics.get(LE).0, 0x22);
+    // Dynamic base, forced integrity and no execution of data.
+    assert_eq!(header.dll_characteristics.get(LE).0 & 0x1c0, 0x1c0);
+    assert_eq!(header.section_alignment.get(LE) % 4096, 0);
+
+    let words = bytes.chunks(2).map(|pair| u64::from(pair[0]) | u64::from(*pair.get(1).unwrap_or(&0)) << 8);
+    let stated = u64::from(header.check_sum.get(LE));
+    let sum = words.sum::<u64>() - (stated & 0xffff) - (stated >> 16);
+    assert_eq!((sum - 1) % 0xffff + 1 + bytes.len() as u64, stated);
+
+    let sections = file.section_table();
+    for section in sections.iter().filter(|section| section.raw_name() != b".reloc") {
+        assert!(!(has(section, pe::IMAGE_SCN_MEM_WRITE) && has(section, pe::IMAGE_SCN_MEM_EXECUTE)));
+        assert!(has(section, pe::IMAGE_SCN_MEM_NOT_PAGED) && !has(section, pe::IMAGE_SCN_MEM_DISCARDABLE));
+    }
+    let directory = |index: usize| file.data_directory(index).unwrap();
+    let holder = |rva: u32| sections.section_containing(rva).unwrap();
+    assert!(!has(
+        holder(directory(pe::IMAGE_DIRECTORY_ENTRY_IAT).virtual_address.get(LE)),
+        pe::IMAGE_SCN_MEM_EXECUTE
+    ));
+    let config = directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG).data(&*bytes, &sections).unwrap();
+    let cookie =
+        (u64::from_le_bytes(config[0x58..0x60].try_into().unwrap()) - header.image_base.get(LE)) as u32;
+    assert!(has(holder(cookie), pe::IMAGE_SCN_MEM_WRITE));
+    assert_eq!(sections.pe_data_at(&*bytes, cookie).unwrap()[..8], 0x2b99_2ddf_a232_u64.to_le_bytes());
+
+    // The kernel saves only the SSE registers for a driver.
+    let code = holder(header.address_of_entry_point.get(LE)).pe_data(&*bytes).unwrap();
+    for instruction in Decoder::new(64, code, 0) {
+        let mut registers = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
+        assert!(instruction.encoding() == iced_x86::EncodingKind::Legacy, "{instruction:?}");
+        assert!(!registers.any(|register| register.is_st() || register.is_mm()), "{instruction:?}");
+    }
+}

@@ -1,0 +1,184 @@
+//! What the client and `ripprof.sys` say to each other. Both compile this file, so it uses only `core`.
+//!
+//! Every message is one [`Record`]. A start's request and reply begin with [`VERSION`] in every
+//! version, so that two sides that differ can tell.
+
+// Each side uses one direction of each message.
+#![allow(dead_code)]
+
+pub const VERSION: u64 = 1;
+
+/// Four little-endian words.
+pub type Record = [u64; 4];
+pub const RECORD_BYTES: usize = size_of::<Record>();
+
+/// `CTL_CODE` for `FILE_DEVICE_UNKNOWN`, with read and write access.
+const fn control_code(function: u32, method: u32) -> u32 {
+    0x22 << 16 | 3 << 14 | function << 2 | method
+}
+
+/// Takes a [`Start`] and gives a [`Reply`]. `METHOD_BUFFERED`.
+pub const IOCTL_START: u32 = control_code(0x800, 0);
+/// Gives a [`Batch`] and its [`Sample`]s: at the timer's next tick, or at once after a stop.
+/// `METHOD_OUT_DIRECT`, with room for at least two records and at most [`MAX_READ_BYTES`].
+pub const IOCTL_READ: u32 = control_code(0x801, 2);
+/// Takes and gives nothing. What is in the rings can still be read.
+pub const IOCTL_STOP: u32 = control_code(0x802, 0);
+
+pub const MAX_READ_BYTES: usize = 16 << 20;
+/// Only the low 32 bits of an Intel counter can be written, and they are sign-extended.
+pub const MAX_PERIOD: u64 = (1 << 31) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Cycles = 0,
+    Instructions = 1,
+    BranchMisses = 2,
+    CacheMisses = 3,
+}
+
+impl Event {
+    pub const ALL: [Self; 4] = [Self::Cycles, Self::Instructions, Self::BranchMisses, Self::CacheMisses];
+
+    /// 50 kHz at 1 GHz, and for the rare events the HAL's own floor.
+    pub const fn least_period(self) -> u64 {
+        match self {
+            Self::Cycles | Self::Instructions => 20_000,
+            Self::BranchMisses | Self::CacheMisses => 4096,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub event: Event,
+    /// Events between two samples.
+    pub period: u64,
+}
+
+impl Start {
+    pub fn encode(self) -> Record {
+        [VERSION, self.event as u64, self.period, 0]
+    }
+
+    /// Checks every field.
+    pub fn decode([version, event, period, reserved]: Record) -> Result<Self, Refusal> {
+        if version != VERSION {
+            return Err(Refusal::Version);
+        }
+        let event = Event::ALL.into_iter().find(|known| *known as u64 == event).ok_or(Refusal::Request)?;
+        let is_sound = (event.least_period()..=MAX_PERIOD).contains(&period) && reserved == 0;
+        if is_sound { Ok(Self { event, period }) } else { Err(Refusal::Request) }
+    }
+}
+
+/// Why sampling did not start. Win32 error codes would blur these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Version = 1,
+    Request = 2,
+    /// Sampling has started already, or the machine is going to sleep.
+    Busy = 3,
+    NoCounters = 4,
+    HiddenByHypervisor = 5,
+    NoSuchEvent = 6,
+    CountersInUse = 7,
+    /// The HAL did not take the interrupt handler.
+    NoHandler = 8,
+    /// A counter overflowed, and nothing happened.
+    NoInterrupt = 9,
+    /// Any other kernel call failed.
+    Kernel = 10,
+}
+
+impl Refusal {
+    pub const ALL: [Self; 10] = [
+        Self::Version,
+        Self::Request,
+        Self::Busy,
+        Self::NoCounters,
+        Self::HiddenByHypervisor,
+        Self::NoSuchEvent,
+        Self::CountersInUse,
+        Self::NoHandler,
+        Self::NoInterrupt,
+        Self::Kernel,
+    ];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Started {
+        cpus: u32,
+        /// The driver has to unmask the APIC's entry, because the HAL does not.
+        unmasks: bool,
+    },
+    /// With the `NTSTATUS` behind it, or 0.
+    Refused(Refusal, i32),
+}
+
+impl Reply {
+    pub fn encode(self) -> Record {
+        match self {
+            Self::Started { cpus, unmasks } => [VERSION, 0, cpus.into(), unmasks.into()],
+            Self::Refused(refusal, status) => [VERSION, refusal as u64, (status as u32).into(), 0],
+        }
+    }
+
+    pub fn decode([version, refusal, first, second]: Record) -> Self {
+        match Refusal::ALL.into_iter().find(|known| *known as u64 == refusal) {
+            None if version == VERSION && refusal == 0 => {
+                Self::Started { cpus: first as u32, unmasks: second != 0 }
+            }
+            Some(refusal) if version == VERSION => Self::Refused(refusal, first as i32),
+            _ => Self::Refused(Refusal::Version, 0),
+        }
+    }
+}
+
+/// What precedes the samples of a read. Losses count from the read before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    pub samples: u64,
+    /// Samples that found their ring full.
+    pub lost: u64,
+    /// Samples that were not taken, because they came too fast.
+    pub throttled: u64,
+    /// CPUs whose counters were found taken when the machine woke up.
+    pub forfeited_cpus: u64,
+}
+
+impl Batch {
+    pub fn encode(self) -> Record {
+        [self.samples, self.lost, self.throttled, self.forfeited_cpus]
+    }
+
+    pub fn decode([samples, lost, throttled, forfeited_cpus]: Record) -> Self {
+        Self { samples, lost, throttled, forfeited_cpus }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub rip: u64,
+    /// A reading of the performance counter that `QueryPerformanceCounter` reads.
+    pub ticks: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The index across all processor groups.
+    pub cpu: u32,
+    /// The interrupted privilege level: 0 for the kernel, 3 for a program.
+    pub privilege: u8,
+}
+
+impl Sample {
+    pub fn encode(self) -> Record {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        [self.rip, self.ticks, pair(self.pid, self.tid), pair(self.cpu, self.privilege.into())]
+    }
+
+    pub fn decode([rip, ticks, who, place]: Record) -> Self {
+        let (pid, tid) = (who as u32, (who >> 32) as u32);
+        Self { rip, ticks, pid, tid, cpu: place as u32, privilege: (place >> 32) as u8 }
+    }
+}
