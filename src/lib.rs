@@ -9,6 +9,9 @@ mod binary;
 mod cli;
 mod event;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 #[allow(unsafe_code)]
 mod os;
 mod profile;

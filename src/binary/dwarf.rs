@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use elsa::FrozenVec;
-use gimli::{DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use gimli::{AttributeValue, DwarfPackage, EndianSlice, LittleEndian, SectionId, UnitOffset, UnitRef};
 use object::{Object, ObjectSection};
 
 use super::symbolize::{Lines, SourceFrame};
-use super::{Binary, Locator};
+use super::{Binary, Locator, Origin};
 use crate::event::Svma;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -89,6 +89,32 @@ impl<'a> Dwarf<'a> {
         Some(Self { context, binary, module_path, package: OnceCell::new(), arena, locator })
     }
 
+    /// The inline chain at an address, outermost first.
+    pub fn origins(&self, address: Svma) -> Option<Vec<Origin>> {
+        let address = address.0.checked_add(self.binary.base)?;
+        let unit = self.finish(self.context.find_dwarf_and_unit(address))?;
+        let (mut frames, mut chain) = (self.finish(self.context.find_frames(address)).ok()?, Vec::new());
+        while let Some(frame) = frames.next().ok()? {
+            let line = frame.location.and_then(|location| location.line).filter(|&line| line > 0);
+            let declared = declared_line(unit, frame.dw_die_offset?, 8)?;
+            let line_offset = line.map_or(0, |line| u64::from(line).wrapping_sub(declared)) as u16;
+            chain.insert(0, Origin { function: frame.function?.name.to_string_lossy().into(), line_offset });
+        }
+        Some(chain)
+    }
+
+    /// Loads the split DWARF that a lookup asks for.
+    fn finish<L: LookupContinuation<Buf = Slice<'a>>>(&self, mut lookup: LookupResult<L>) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.load_split(&load).map(Arc::new));
+                }
+            }
+        }
+    }
+
     /// One unit of split DWARF, from the module's `.dwp` or the unit's own `.dwo`.
     fn load_split(&self, load: &SplitDwarfLoad<Slice<'a>>) -> Option<gimli::Dwarf<Slice<'a>>> {
         let arena = self.arena;
@@ -116,17 +142,28 @@ impl<'a> Dwarf<'a> {
     }
 }
 
+/// An inlined or out-of-line copy leaves its line to the entry that it stands for, so many steps away at most.
+fn declared_line(unit: UnitRef<'_, Slice<'_>>, offset: UnitOffset, steps: u8) -> Option<u64> {
+    let (entry, steps) = (unit.entry(offset).ok()?, steps.checked_sub(1)?);
+    if let Some(line) = entry.attr_value(gimli::DW_AT_decl_line) {
+        return line.udata_value();
+    }
+    match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))? {
+        AttributeValue::UnitRef(offset) => declared_line(unit, offset, steps),
+        AttributeValue::DebugInfoRef(offset) => {
+            let mut headers = unit.dwarf.units();
+            let (offset, header) = std::iter::from_fn(|| headers.next().ok()?)
+                .find_map(|header| Some((offset.to_unit_offset(&header)?, header)))?;
+            declared_line(unit.dwarf.unit(header).ok()?.unit_ref(unit.dwarf), offset, steps)
+        }
+        _ => None,
+    }
+}
+
 impl Lines for Dwarf<'_> {
     fn frames<'a>(&'a self, address: Svma, out: &mut Vec<SourceFrame<'a>>) -> Option<()> {
-        let mut lookup = self.context.find_frames(address.0.checked_add(self.binary.base)?);
-        let mut frames = loop {
-            match lookup {
-                LookupResult::Output(frames) => break frames.ok()?,
-                LookupResult::Load { load, continuation } => {
-                    lookup = continuation.resume(self.load_split(&load).map(Arc::new));
-                }
-            }
-        };
+        let mut frames =
+            self.finish(self.context.find_frames(address.0.checked_add(self.binary.base)?)).ok()?;
         while let Some(frame) = frames.next().ok()? {
             let location = frame.location.as_ref();
             out.push(SourceFrame {

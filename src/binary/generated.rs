@@ -9,7 +9,7 @@ use crate::event::symbols::{Block, Function, Quality, Symbols};
 use crate::format::jit::Method;
 
 /// What is known of one process's generated code.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Generated {
     /// In the order they were reported.
     pub regions: Vec<Region>,

@@ -1,15 +1,18 @@
 //! Arguments in, exit status out.
 
+mod diff;
 mod doctor;
 mod driver;
+mod export;
 mod read;
 mod record;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::binary;
 use crate::view::style::{self, Line, Style, Terminal};
@@ -40,11 +43,28 @@ enum Command {
     Report(read::Report),
     /// Disassemble a function, with the cost of each instruction
     Annotate(read::Annotate),
+    /// Write one page with timeline, flame graph and code, and open it
+    View(export::View),
+    /// Watch the hottest functions, live
+    Top(top::Top),
+    /// Compare two recordings, and tell change from noise
+    Diff(diff::Diff),
+    /// Convert a recording for another tool
+    Export(export::Export),
     /// Try each source on a built-in program, and say what works here
     Doctor(doctor::Doctor),
     /// Manage ripprof.sys, the Windows driver for rates above 8 kHz
     #[command(subcommand)]
     Driver(driver::Driver),
+    /// Print a script that completes ripprof's arguments in a shell
+    #[command(after_help = "\
+Examples:
+  ripprof completions bash > ~/.local/share/bash-completion/completions/ripprof
+  ripprof completions powershell >> $PROFILE")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     #[command(hide = true)]
     Workload(record::Workload),
 }
@@ -72,6 +92,15 @@ fn run(command: Command) -> Result<i32> {
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run().map(|()| 0),
         Command::Annotate(annotate) => annotate.run().map(|()| 0),
+        Command::View(view) => view.run().map(|()| 0),
+        Command::Top(top) => top.run(),
+        Command::Diff(diff) => diff.run(),
+        Command::Export(export) => export.run().map(|()| 0),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ripprof", &mut script);
+            print(|out| out.write_all(&script)).map(|()| 0)
+        }
         Command::Doctor(doctor) => doctor.run(),
         Command::Driver(driver) => driver.run(),
         Command::Workload(workload) => workload.run().map(|()| 0),

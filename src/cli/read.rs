@@ -17,7 +17,7 @@ use crate::view::style::{self, Line, Style};
 use crate::view::{self, json, report};
 
 pub const DEFAULT_FILE: &str = "profile.rip";
-const DEFAULT_ROWS: usize = 20;
+pub const DEFAULT_ROWS: usize = 20;
 /// A tree in text leaves out calls below this share, unless `--top` is given.
 const DEFAULT_TREE_SHARE: f64 = 0.005;
 

@@ -1,6 +1,7 @@
 //! The operating system: launching, attaching, looking into processes, and undoing all of it.
 //! Both hosts export the same names; what only one has stays in its module.
 
+mod browser;
 mod file;
 pub mod interrupt;
 #[cfg(target_os = "linux")]
@@ -13,6 +14,7 @@ compile_error!("ripprof runs on x64 Windows and x64 Linux");
 
 use std::time::Duration;
 
+pub use browser::open_in_browser;
 pub use file::{FileBytes, Stamp};
 pub use host::{
     Target, cache_folder, describe, enable_colour, kernel_symbols, mapped_files, now, read_memory, vdso,
@@ -35,7 +37,7 @@ pub fn until(deadline: u64) -> Duration {
 }
 
 /// `root` and all below it, from pairs of a process and its parent.
-fn descendants(root: u32, parents: &[(u32, u32)]) -> Vec<u32> {
+pub fn descendants(root: u32, parents: &[(u32, u32)]) -> Vec<u32> {
     let mut tree = vec![root];
     let mut next = 0;
     while let Some(&parent) = tree.get(next) {

@@ -8,7 +8,7 @@ use super::flow::{self, Edge};
 use super::{FunctionId, Profile};
 use crate::binary::code;
 use crate::event::Svma;
-use crate::event::entry::FrameKind;
+use crate::event::entry::{Frame, FrameKind};
 use crate::event::symbols::{Location, Symbols};
 
 /// The samples of each frame.
@@ -55,6 +55,16 @@ pub struct Instruction {
     /// It takes tens of cycles whatever its operands.
     is_slow: bool,
     enters_kernel: bool,
+}
+
+/// Indices of instructions.
+#[derive(Clone, Copy, Debug)]
+pub struct Slots {
+    pub raw: usize,
+    pub attributed: usize,
+    /// Where the frame is among the callers.
+    pub below: usize,
+    is_vague: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -129,7 +139,7 @@ impl<'a> Annotation<'a> {
         annotation.sort();
         let edges = annotation.link(&targets);
         for (frame, own, below) in frames() {
-            annotation.add(frame.site(), frame.kind, own, below);
+            annotation.add(frame, own, below);
         }
         annotation.loops = flow::loops(&edges).into_iter().map(|range| annotation.measure(range)).collect();
         annotation
@@ -203,29 +213,34 @@ impl<'a> Annotation<'a> {
         edges
     }
 
-    fn add(&mut self, site: Svma, kind: FrameKind, own: u64, below: u64) {
-        let Some(mut index) = self.index_of(site) else { return };
-        let mut cause = self.instructions[index].cause;
-        if kind == FrameKind::Group {
-            let first = index + usize::from(self.instructions[index].address < site);
+    /// The instructions that a frame's samples count for.
+    pub fn slots(&self, frame: Frame) -> Option<Slots> {
+        let site = frame.site();
+        let mut raw = self.index_of(site)?;
+        let (mut cause, mut is_vague) = (self.instructions[raw].cause, false);
+        if frame.kind == FrameKind::Group {
+            let first = raw + usize::from(self.instructions[raw].address < site);
             let starts =
                 self.instructions.iter().skip(first).take_while(|next| next.address < site.plus(4)).count();
-            index = if starts == 0 { index } else { first };
+            raw = if starts == 0 { raw } else { first };
             // With one instruction starting in them, four bytes say as much as an address.
-            cause = self.instructions[index].cause.filter(|_| starts == 1);
-            self.instructions[index].grouped += if starts == 1 && self.has_code { 0 } else { own };
+            cause = self.instructions[raw].cause.filter(|_| starts == 1);
+            is_vague = starts != 1 || !self.has_code;
         }
-        self.instructions[index].samples += own;
-        self.instructions[cause.unwrap_or(index)].attributed += own;
         // A system call stops after its instruction, a fault on it.
-        if kind == FrameKind::Stopped {
-            index = index
-                .checked_sub(1)
-                .filter(|&before| self.instructions[before].enters_kernel)
-                .unwrap_or(index);
-            self.instructions[index].kernel += below;
-        }
-        self.instructions[index].below += below;
+        let system_call = raw
+            .checked_sub(1)
+            .filter(|&before| frame.kind == FrameKind::Stopped && self.instructions[before].enters_kernel);
+        Some(Slots { raw, attributed: cause.unwrap_or(raw), below: system_call.unwrap_or(raw), is_vague })
+    }
+
+    fn add(&mut self, frame: Frame, own: u64, below: u64) {
+        let Some(slots) = self.slots(frame) else { return };
+        self.instructions[slots.raw].samples += own;
+        self.instructions[slots.raw].grouped += if slots.is_vague { own } else { 0 };
+        self.instructions[slots.attributed].attributed += own;
+        self.instructions[slots.below].below += below;
+        self.instructions[slots.below].kernel += if frame.kind == FrameKind::Stopped { below } else { 0 };
     }
 
     fn measure(&self, range: RangeInclusive<usize>) -> Loop {

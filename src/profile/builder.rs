@@ -18,6 +18,8 @@ const MAX_SAMPLES: u64 = 1 << 52;
 /// A timeline with more samples keeps every second, fourth, … one, with their weight.
 const MAX_TIMELINE: usize = 4 << 20;
 const MAX_NOTES: usize = 64;
+/// The memory of one distinct sample.
+const COUNT_COST: usize = 56;
 
 /// Which samples count. An empty list lets all pass.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +31,7 @@ pub struct Filter {
     pub to: Option<Time>,
 }
 
+#[derive(Clone)]
 pub struct Builder {
     profile: Profile,
     filter: Filter,
@@ -101,6 +104,19 @@ impl Builder {
         timeline.sort_by_key(|tick| tick.time);
         profile.counts = counts;
         Ok(profile)
+    }
+
+    /// The tables so far, with the samples and losses since this was last asked.
+    pub fn take_round(&mut self) -> Result<Profile> {
+        let round = self.clone().finish();
+        self.spent = self.spent.saturating_sub(self.counts.drain().count() * COUNT_COST);
+        (self.samples, self.profile.idle, self.profile.losses) = Default::default();
+        round
+    }
+
+    /// About the bytes that its tables take.
+    pub fn size(&self) -> usize {
+        self.spent
     }
 
     fn is_in_time(&self, time: Time) -> bool {
@@ -205,7 +221,7 @@ impl Store for Builder {
         self.profile.duration = self.profile.duration.max(tick.time);
         self.samples = self.samples.saturating_add(tick.count);
         let count = self.counts.entry((tick.thread, tick.leaf, tick.callers)).or_insert_with(|| {
-            self.spent += 56;
+            self.spent += COUNT_COST;
             0
         });
         *count = count.saturating_add(tick.count);

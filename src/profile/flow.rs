@@ -72,8 +72,9 @@ fn reaches_end(edges: &[Edge], range: &RangeInclusive<usize>) -> bool {
     reached[0] = true;
     for (offset, edge) in edges[range.clone()].iter().enumerate() {
         if reached[offset] {
+            // A `switch` leads anywhere. With many, as in a threaded interpreter, a jump back means nothing.
             if edge.is_dispatch {
-                return true;
+                return edges[range.clone()].iter().filter(|edge| edge.is_dispatch).count() <= 2;
             }
             reached[offset + 1] |= edge.falls_through;
             if let Some(to) = edge.jumps_to.filter(|to| range.contains(to)) {
@@ -115,5 +116,7 @@ mod tests {
     fn a_jump_back_from_cold_code_is_no_loop() {
         assert_eq!(loops(&edges("op op op jcc2 jcc1 jcc1 ret")), [1..=5, 2..=3]);
         assert_eq!(loops(&edges("jcc3 op ret op jmp1")), []);
+        assert_eq!(loops(&edges("op switch op jmp0")), [0..=3]);
+        assert_eq!(loops(&edges("op switch switch switch jmp0")), []);
     }
 }

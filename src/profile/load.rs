@@ -22,12 +22,19 @@ pub struct Options {
     pub with_timeline: bool,
 }
 
+/// Looks beside the recording first.
+pub fn locator(recording: &Path, symbols: &[String]) -> Locator {
+    let mut locator = Locator::new(symbols);
+    locator
+        .add_folder(recording.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")));
+    locator
+}
+
 pub fn open(path: &Path, options: &Options) -> Result<Profile> {
     if !path.exists() {
         bail!("there is no file {}; `ripprof record -- COMMAND` makes one", path.display());
     }
-    let mut locator = Locator::new(&options.symbols);
-    locator.add_folder(path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")));
+    let mut locator = locator(path, &options.symbols);
     let mut open = || -> Result<Profile> {
         if !path.is_file() {
             bail!("it is not a regular file; name a recording");

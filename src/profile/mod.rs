@@ -2,7 +2,9 @@
 
 pub mod annotate;
 mod builder;
+pub mod diff;
 mod flow;
+pub mod live;
 pub mod load;
 mod resolve;
 pub mod rows;
@@ -23,7 +25,7 @@ use crate::event::symbols::{self, Location, Symbols};
 use crate::event::{Info, Losses, Time};
 
 /// Every number in it indexes its table; [`Builder`] sees to that.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub info: Info,
     pub modules: Vec<Module>,
@@ -94,7 +96,7 @@ impl Profile {
     /// The root that each stack stands on.
     pub fn roots(&self) -> Vec<StackId> {
         let mut roots = vec![StackId::CUT, StackId::WHOLE, StackId::NONE];
-        for node in &self.stacks[StackId::FIRST.index()..] {
+        for node in self.stacks.iter().skip(StackId::FIRST.index()) {
             roots.push(roots[node.parent.index()]);
         }
         roots
@@ -114,6 +116,14 @@ impl Profile {
     pub fn locations(&self, frame: FrameId) -> impl Iterator<Item = Location<'_>> {
         let frame = self.frames[frame.index()];
         self.symbols.get(&frame.module).into_iter().flat_map(move |symbols| symbols.locations(frame.site()))
+    }
+
+    /// The name, file and line of each function at a frame, innermost first and the physical one last.
+    pub fn steps(&self, frame: FrameId) -> Vec<(&str, &str, u32)> {
+        let name = self.functions[self.function_of(frame)].name.as_str();
+        let steps: Vec<_> =
+            self.locations(frame).map(|at| (at.inlinee.unwrap_or(name), at.file, at.line)).collect();
+        if steps.is_empty() { vec![(name, "", 0)] } else { steps }
     }
 
     /// A function's code and the symbols that go with it.

@@ -20,8 +20,19 @@ impl Profile {
     /// left in `/tmp` are theirs.
     pub fn resolve(&mut self, locator: &Locator, is_from_here: bool) {
         let used = self.used_frames();
+        self.look_up(&used, locator, is_from_here);
+        self.assign_functions(used);
+    }
+
+    /// Finds symbols for these frames, where the stored ones could be better.
+    pub(super) fn look_up(
+        &mut self,
+        frames: &BTreeMap<ModuleId, Vec<FrameId>>,
+        locator: &Locator,
+        is_from_here: bool,
+    ) {
         let mut jobs = Vec::new();
-        for (&module, frames) in &used {
+        for (&module, frames) in frames {
             if self.symbols.get(&module).is_none_or(|stored| stored.quality < Quality::Lines) {
                 jobs.push((module, frames, self.symbols.remove(&module)));
             }
@@ -58,7 +69,6 @@ impl Profile {
             }
         });
         self.symbols.extend(found);
-        self.assign_functions(used);
     }
 
     fn symbolize(
@@ -109,7 +119,7 @@ impl Profile {
     }
 
     /// The frames that the samples use, by module.
-    fn used_frames(&self) -> BTreeMap<ModuleId, Vec<FrameId>> {
+    pub(super) fn used_frames(&self) -> BTreeMap<ModuleId, Vec<FrameId>> {
         let (mut frames, mut stacks) = (vec![false; self.frames.len()], vec![false; self.stacks.len()]);
         for count in &self.counts {
             (frames[count.leaf.index()], stacks[count.callers.index()]) = (true, true);
@@ -126,7 +136,7 @@ impl Profile {
         used
     }
 
-    fn assign_functions(&mut self, used: BTreeMap<ModuleId, Vec<FrameId>>) {
+    pub(super) fn assign_functions(&mut self, used: BTreeMap<ModuleId, Vec<FrameId>>) {
         self.functions.clear();
         for (id, frames) in used {
             let module = &self.modules[id.index()];

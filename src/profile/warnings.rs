@@ -36,7 +36,7 @@ impl Profile {
         warnings
     }
 
-    pub(super) fn why_empty(&self) -> &'static str {
+    pub fn why_empty(&self) -> &'static str {
         if self.frames.len() > 1 {
             "the filters leave none, so widen them"
         } else {

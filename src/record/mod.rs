@@ -1,5 +1,6 @@
 //! Runs a source on a target and writes the recording.
 
+pub mod live;
 mod output;
 pub mod session;
 #[cfg(test)]

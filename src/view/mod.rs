@@ -2,12 +2,17 @@
 
 pub mod annotate;
 mod arrows;
+pub mod diff;
+pub mod export;
+mod interned;
 pub mod json;
+mod page;
 pub mod report;
 pub mod sources;
 pub mod style;
 pub mod summary;
 mod table;
+pub mod top;
 pub mod tree;
 
 /// A count with its thousands set apart.
@@ -23,4 +28,13 @@ pub fn share(count: u64, of: u64) -> f64 {
 
 pub fn percent(count: u64, of: u64) -> String {
     format!("{:.1}%", share(count, of) * 100.0)
+}
+
+/// Text that stays text in HTML and SVG.
+fn markup(text: &str) -> String {
+    style::harmless(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

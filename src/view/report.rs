@@ -31,10 +31,13 @@ pub fn heading(profile: &Profile) -> Line {
 }
 
 pub fn warnings(profile: &Profile) -> Vec<Line> {
-    let lines = profile
-        .warnings()
-        .into_iter()
-        .map(|warning| Line::prose("! ", Style::Warning).add(warning, Style::Plain));
+    remarks(profile.warnings())
+}
+
+/// Warnings, after an empty line if there are any.
+pub fn remarks(warnings: Vec<String>) -> Vec<Line> {
+    let lines =
+        warnings.into_iter().map(|warning| Line::prose("! ", Style::Warning).add(warning, Style::Plain));
     let mut lines = lines.peekable();
     lines.peek().map(|_| Line::default()).into_iter().chain(lines).collect()
 }

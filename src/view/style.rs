@@ -79,6 +79,16 @@ impl Line {
         self.spans.iter().map(|span| width(&span.0)).sum()
     }
 
+    /// The line, cut or filled up to `columns`.
+    pub fn padded(self, columns: usize) -> Self {
+        let line = self.spans.into_iter().fold(Self::default(), |line, (text, style)| {
+            let room = columns.saturating_sub(line.width());
+            line.add(fit(&text, room), style)
+        });
+        let padding = " ".repeat(columns.saturating_sub(line.width()));
+        line.add(padding, Style::Plain)
+    }
+
     /// The line, cut to `columns`.
     pub fn render(&self, columns: usize, has_colour: bool) -> String {
         let (mut out, mut room) = (String::new(), columns);

@@ -153,6 +153,10 @@ pub fn project(path: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path).to_str().unwrap().to_owned()
 }
 
+pub fn fixture(name: &str) -> String {
+    project(&format!("tests/fixtures/{name}"))
+}
+
 /// The sources with stacks that work here. Some distributions refuse perf events by default; CI
 /// has a test that insists on them.
 pub fn sources() -> &'static [&'static str] {

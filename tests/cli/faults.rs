@@ -72,6 +72,18 @@ fn samples_that_overflow_the_buffers_are_counted() {
 }
 
 #[test]
+fn an_orphan_is_still_sampled_and_leaves_no_zombie() {
+    let lab = Lab::new();
+    let script = format!(
+        "(sh -c 'echo $$ > pid; exec {} spin 0.5' &); sleep 0.2; while [ ! -s pid ] || grep -qs . /proc/$(cat pid)/stat; do sleep 0.1; done",
+        workload()
+    );
+    lab.run(&["record", "--source", "suspend", "-d", "30", "--", "sh", "-c", &script]);
+    assert!(share(&lab.report(), "spin", "self") > 0.5);
+    assert_eq!(lab.json(&["report", "--from", "20"])["samples"], 0);
+}
+
+#[test]
 fn targets_that_fork_exec_and_make_thousands_of_threads_run_as_ever() {
     let lab = Lab::new();
     for &source in sources() {

@@ -2,10 +2,19 @@
 //! and in the Windows build. Those that need other tools or outside files are ignored by default.
 
 mod common;
+#[cfg(target_os = "linux")]
+mod consumers;
+mod diff;
 mod doctor;
+#[cfg(windows)]
+mod driver;
 mod etl;
+mod export;
 #[cfg(target_os = "linux")]
 mod faults;
+mod invented;
+#[cfg(target_os = "linux")]
+mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
 mod output;
@@ -13,5 +22,7 @@ mod record;
 mod server;
 mod stacks;
 mod symbols;
+#[cfg(target_os = "linux")]
+mod top;
 #[cfg(target_os = "linux")]
 mod wine;

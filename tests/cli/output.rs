@@ -4,10 +4,6 @@ use std::process::Stdio;
 
 use crate::common::*;
 
-fn fixture(name: &str) -> String {
-    project(&format!("tests/fixtures/{name}"))
-}
-
 /// [15] The programs that these were recorded from exist nowhere.
 #[test]
 fn recordings_of_format_1_from_both_hosts_open_whole() {

@@ -100,7 +100,7 @@ fn the_linux_build_sees_through_wine() {
             "40",
         ]);
         let report = lab.json(&["report", "--module", "python312.dll"]);
-        assert_eq!(report["rows"][0]["name"], "_PyEval_EvalFrameDefault");
+        assert_eq!(report["rows"][0]["name"], "_PyEval_EvalFrameDefault", "{}", lab.run(&["report"]).out);
         assert!(share(&report, "Py_RunMain", "total") > 0.95, "{source}");
         assert_has(&lab.run(&["annotate", "--module", "python312.dll"]).out, ".c:");
     }

@@ -1,8 +1,11 @@
 //! Developer commands. `docs/testing.md` says what each needs.
 
+#[cfg(target_os = "linux")]
+mod bench;
 mod dist;
 mod driver;
 mod headers;
+mod units;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +16,7 @@ const USAGE: &str = "\
 cargo xtask driver [--sign]   build target/driver/ripprof.sys, and test-sign it
 cargo xtask headers FOLDER    check the driver's layouts against a checkout of Microsoft's framework
 cargo xtask dist              make the release archives in target/dist
-cargo xtask bench [PART…]     measure ripprof, beside perf";
+cargo xtask bench [PART…]     on Linux, measure ripprof beside perf";
 
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
 
@@ -24,6 +27,12 @@ fn main() -> Result<()> {
         ["driver", "--sign"] => driver::sign(&driver::build()?),
         ["headers", folder] => headers::check(Path::new(folder)),
         ["dist"] => dist::make(),
+        #[cfg(target_os = "linux")]
+        ["bench", ref parts @ ..] => bench::run(parts),
+        // What the benchmark runs as processes of their own.
+        #[cfg(target_os = "linux")]
+        ["bench-input", millions] => bench::write_input(millions.parse()?),
+        ["units", seconds, threads] => units::run(seconds.parse()?, threads.parse()?),
         _ => bail!("the commands are\n{USAGE}"),
     }
 }

@@ -137,8 +137,8 @@ pub fn online_cpus() -> Vec<i32> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
     let cpus: Vec<i32> = ranges.flatten().collect();
-    // SAFETY: `sysconf` takes no pointers.
     if cpus.is_empty() {
+        // SAFETY: `sysconf` takes no pointers.
         (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i32).collect()
     } else {
         cpus

@@ -73,6 +73,18 @@ fn ptrace(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()> {
     check(unsafe { libc::ptrace(request, tid, 0_usize, data) }).map(drop)
 }
 
+/// A process whose parent has died becomes our child instead of init's, and so stays in sight.
+fn adopt_orphans(is_on: bool) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, libc::c_ulong::from(is_on)) };
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        adopt_orphans(false);
+    }
+}
+
 fn reread<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     file.read_at(buffer, 0).ok().map(|size| &buffer[..size])
 }
@@ -97,6 +109,7 @@ impl Host {
         wake_promptly();
         let (processes, pending, scanning) = Default::default();
         let (child, loadavg) = (target.pid().filter(|_| target.is_ours()), File::open("/proc/loadavg").ok());
+        adopt_orphans(child.is_some());
         Ok(Self { copier, child, processes, pending, loadavg, newest_id: 0, unseen: Vec::new(), scanning })
     }
 
@@ -110,7 +123,12 @@ impl Host {
         if self.scanning.is_due() {
             let started = os::now();
             let known: Vec<u32> = self.processes.keys().copied().collect();
-            for pid in target.processes().into_iter().chain(known) {
+            let tree = if self.child.is_some() {
+                os::descendants(std::process::id(), &proc::parents())
+            } else {
+                target.processes()
+            };
+            for pid in tree.into_iter().chain(known) {
                 found.extend(proc::threads(pid).into_iter().filter_map(|tid| self.adopt(pid, tid, sink)));
             }
             self.scanning.done(started, FULL_SCAN_NS);
@@ -120,7 +138,10 @@ impl Host {
             let unseen = std::mem::take(&mut self.unseen);
             for tid in unseen.into_iter().chain(born.clone()) {
                 match proc::family(tid) {
-                    Some((pid, parent)) if [pid, parent].iter().any(|id| self.processes.contains_key(id)) => {
+                    Some((pid, parent))
+                        if [pid, parent].iter().any(|id| self.processes.contains_key(id))
+                            || (self.child.is_some() && parent == std::process::id()) =>
+                    {
                         found.extend(self.adopt(pid, tid, sink));
                     }
                     None if born.contains(&tid) => self.unseen.push(tid),
@@ -172,6 +193,13 @@ impl Host {
             thread.name = stat.name.to_owned();
             let name = String::from_utf8_lossy(stat.name).into_owned();
             sink.event(Event::ThreadName { pid: thread.pid, tid: thread.tid, name });
+        }
+        if stat.state == b'Z'
+            && self.child.is_some_and(|child| child != thread.tid)
+            && self.pending.is_empty()
+        {
+            // SAFETY: the status may be null. The call does nothing unless this is an orphan of ours.
+            unsafe { libc::waitpid(thread.tid as i32, std::ptr::null_mut(), libc::WNOHANG) };
         }
         thread.cpu = stat.cpu;
         if stat.state != b'R' && thread.cpu_time != 0 {
@@ -253,16 +281,16 @@ impl Host {
                     index += 1;
                     continue;
                 }
-                // SAFETY: the status is valid for every code of `SIGCHLD`.
                 (Ok(_), libc::CLD_TRAPPED | libc::CLD_STOPPED) => {
+                    // SAFETY: the status is valid for every code of `SIGCHLD`.
                     self.sample(pending, unsafe { info.si_status() }, sink)
                 }
                 (Ok(_), _) if Some(pending.tid) == self.child => {}
-                // SAFETY: the status may be null. The real parent only hears of the death after this.
                 (Ok(_), _) => {
-                    _ = unsafe {
+                    // SAFETY: the status may be null. The real parent only hears of the death after this.
+                    unsafe {
                         libc::waitpid(pending.tid as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL)
-                    }
+                    };
                 }
                 // A thread that calls `exec` takes the id of its process, and is still ours under that.
                 (Err(_), _)

@@ -1,0 +1,165 @@
+//! One entry for each parser, for `cargo fuzz` and for the quick seeded test. None may panic.
+
+use std::io::{self, Cursor};
+use std::path::{Component, Path};
+
+use clap::ValueEnum;
+
+use crate::binary::generated::Generated;
+use crate::binary::{Locator, paths, symbol_path};
+use crate::event::entry::Frame;
+use crate::format::{bytes, jit, rip};
+use crate::profile::annotate::{Annotation, Costs};
+use crate::profile::diff::Diff;
+use crate::profile::load;
+use crate::profile::rows::{self, By};
+use crate::profile::tree::Tree;
+use crate::view::annotate::{self, Extent};
+use crate::view::export::Format;
+use crate::view::report;
+use crate::view::sources::Sources;
+
+/// A trace, an archive or a perf.data file. What opens is then shown in every way.
+pub fn file(input: &[u8]) {
+    let (mut locator, options) =
+        (Locator::default(), load::Options { with_timeline: true, ..Default::default() });
+    let Ok(profile) = load::read(Cursor::new(input), &mut locator, &options) else { return };
+    for &by in By::value_variants() {
+        let (rows, all) = rows::rows(&profile, by, usize::MAX);
+        assert_eq!(rows.iter().map(|row| row.own).sum::<u64>(), profile.samples());
+        report::text(&profile, by, (&rows[..all.min(5)], all), 80);
+    }
+    for function in profile.hottest().into_iter().take(3) {
+        let annotation = Annotation::new(&profile, &Costs::new(&profile), function);
+        annotate::text(&annotation, profile.samples(), Extent::Warm, &mut Sources::default(), 80);
+        Tree::callers(&profile, annotation.name).ok();
+    }
+    assert!(Diff::new(&profile, &profile).rows.iter().all(|row| !row.significant));
+    let formats = Format::value_variants();
+    assert!(formats[input.len() % formats.len()].write(&mut io::sink(), &profile, None, &locator).is_ok());
+}
+
+/// Chunks, each as a kind, a 16-bit length and a body. A first byte of 0 means the file itself.
+pub fn recording(input: &[u8]) {
+    if let [0, rest @ ..] = input {
+        return file(rest);
+    }
+    let mut input = bytes::Cursor(input);
+    let chunks = std::iter::from_fn(|| {
+        let (kind, size) = (input.u8()?, usize::from(input.u16()?));
+        Some((kind, input.take(size.min(input.0.len()))?))
+    });
+    file(&rip::pack(chunks).unwrap_or_default());
+}
+
+/// A symbol path, and a path that a recording names.
+pub fn path(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    for place in symbol_path::parse(&text, Path::new("cache")) {
+        if let symbol_path::Place::Server { url, .. } = place {
+            assert!(text.contains(&url));
+        }
+    }
+    if let Some(name) = paths::safe_name(&text) {
+        assert!(matches!(Path::new(name).components().collect::<Vec<_>>()[..], [Component::Normal(_)]));
+    }
+    let local = paths::local(&text).unwrap_or_default().to_string_lossy().replace('\\', "/");
+    assert!(!local.starts_with("//") && !local.starts_with("/??/"));
+}
+
+/// A perf map or a jitdump.
+pub fn methods(input: &[u8]) {
+    let methods: Vec<_> = jit::perf_map(input).chain(jit::jitdump(input)).collect();
+    let frames = methods
+        .iter()
+        .map(|method| Frame { address: method.start.plus(method.size / 2), ..Frame::default() });
+    let symbols = Generated::default().symbolize(&frames.collect::<Vec<_>>(), &methods, false);
+    assert!(symbols.functions.len() <= methods.len());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::format::etl::tests::Trace;
+    use crate::format::etw::SAMPLE;
+
+    type Target = fn(&[u8]);
+
+    fn words(words: &[u64]) -> Vec<u8> {
+        words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+
+    /// Each target of `fuzz/`, with a sound input.
+    fn seeds() -> Vec<(&'static str, Target, Vec<u8>)> {
+        let fixture = include_bytes!("../tests/fixtures/v1-windows.rip");
+        let chunks = rip::unpack(fixture).into_iter().filter(|chunk| chunk.1.len() < 4000);
+        let chunks =
+            chunks.flat_map(|(kind, body)| [&[kind][..], &(body.len() as u16).to_le_bytes(), &body].concat());
+        let trace =
+            Trace::new(8).process(1, 8, "a.exe").image(1, 8, 0x4000, "a.exe").sample(SAMPLE, 2, 9, 0x4001);
+        let trace = trace.stack(2, 2, 9, &[0x4001, 0x4020]).bytes();
+        let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        archive.start_file("a.etl", zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(&trace).unwrap();
+        // As perf writes to a pipe: an event with address, ids, time and callers, a mapping, and a sample.
+        let attributes = [80 << 48 | 64, 64 << 32 | 1, 0, 1000, 0x27, 0, 0, 0, 0, 1];
+        let (mapping, sample) = (
+            [48 << 48 | 2 << 32 | 1, 8, 0x4000, 0x1000, 0, 0x612f],
+            [56 << 48 | 2 << 32 | 9, 0x4001, 8, 5, 2, 0x4001, 0x4020],
+        );
+        let perf = [&b"PERFILE2"[..], &words(&[16]), &words(&attributes), &words(&mapping), &words(&sample)]
+            .concat();
+        let dump =
+            [&b"DTiJ"[..], &[1, 0, 0, 0], &words(&[16, 64 << 32, 0, 0, 0, 0x4000, 4, 1, 0xc3_9090_0066])]
+                .concat();
+        vec![
+            ("recording", recording, chunks.collect()),
+            ("recording", recording, [&[0][..], fixture].concat()),
+            ("trace", file, trace),
+            ("archive", file, archive.finish().unwrap().into_inner()),
+            ("perf_data", file, perf),
+            ("path", path, br"Z:\a/../b.pdb;cache*c;srv*d*https://a.test/".to_vec()),
+            ("methods", methods, b"4000 10 first\n0x4008 20 second one\n".to_vec()),
+            ("methods", methods, dump),
+        ]
+    }
+
+    /// With `RIPPROF_CORPUS` set to `fuzz/corpus`, it also writes the seeds there.
+    #[test]
+    fn mutated_inputs_cause_no_panic() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for (index, (name, target, seed)) in seeds().into_iter().enumerate() {
+            if let Some(folder) =
+                std::env::var_os("RIPPROF_CORPUS").map(|corpus| Path::new(&corpus).join(name))
+            {
+                std::fs::create_dir_all(&folder)
+                    .and_then(|()| std::fs::write(folder.join(index.to_string()), &seed))
+                    .unwrap();
+            }
+            if ["trace", "archive", "perf_data"].contains(&name) {
+                assert_eq!(
+                    load::read(Cursor::new(&seed), &mut Locator::default(), &Default::default())
+                        .unwrap()
+                        .samples(),
+                    1
+                );
+            }
+            for _ in 0..400 {
+                let mut input = seed.clone();
+                for _ in 0..random.u8(1..5) {
+                    let at = random.usize(..input.len());
+                    let end = input.len().min(at + random.usize(1..9));
+                    match random.u8(..8) {
+                        0 => input.truncate(at + 1),
+                        1 => input.extend_from_within(at..),
+                        2..5 => input[at..end].fill(random.choice([0, 0x7f, 0x80, 0xff]).unwrap()),
+                        _ => input[at] = random.u8(..),
+                    }
+                }
+                target(&input);
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The benchmark. Each part prints rows of the table in `docs/performance.md`, which has the methods.
+
+#[path = "../../../tests/cli/invented.rs"]
+mod invented;
+mod overhead;
+mod plot;
+mod reading;
+mod recording;
+
+use std::fmt;
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+pub use self::reading::write_input;
+use crate::{cargo, project};
+
+type Part = fn(&Bench) -> Result<()>;
+
+const PARTS: [(&str, Part); 11] = [
+    ("overhead", overhead::beside_perf),
+    ("budget", overhead::budget),
+    ("suspend", overhead::suspend),
+    ("files", recording::files),
+    ("loss", recording::loss),
+    ("memory", recording::memory),
+    ("scale", reading::scale),
+    ("trace", reading::trace),
+    ("symbols", reading::symbols),
+    ("page", reading::page),
+    ("handler", |_| {
+        crate::run(
+            cargo(&["bench", "-q", "-p", "sampler", "--bench", "handler"]).current_dir(project("driver")),
+        )
+    }),
+];
+
+/// No names means all parts.
+pub fn run(names: &[&str]) -> Result<()> {
+    let known = PARTS.map(|part| part.0);
+    ensure!(names.iter().all(|name| known.contains(name)), "the parts are {}", known.join(", "));
+    crate::run(&mut cargo(&["build", "--release", "--locked"]))?;
+    let python = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output()?.stdout;
+    let bench = Bench { folder: tempfile::tempdir()?, python: String::from_utf8(python)?.trim().into() };
+    PARTS
+        .iter()
+        .filter(|part| names.is_empty() || names.contains(&part.0))
+        .try_for_each(|part| part.1(&bench))
+}
+
+pub struct Bench {
+    folder: tempfile::TempDir,
+    python: String,
+}
+
+struct Ran {
+    out: String,
+    seconds: f64,
+    megabytes: f64,
+}
+
+impl Bench {
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A command line whose words have no spaces, or are `RIPPROF`, `XTASK`, `PYTHON`, or `@` and a path in the project.
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace().map(|word| match word {
+            "RIPPROF" => project("target/release/ripprof"),
+            "XTASK" => std::env::current_exe().unwrap_or_default(),
+            "PYTHON" => self.python.as_str().into(),
+            _ => word.strip_prefix('@').map_or(word.into(), project),
+        });
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).current_dir(&self.folder).env("PERF_BUILDID_DIR", self.path("perf-cache"));
+        command
+            .env_remove("DEBUGINFOD_URLS")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        command
+    }
+
+    fn run(&self, line: &str) -> Result<Ran> {
+        self.run_with(line, |_| Ok(()))
+    }
+
+    /// `meanwhile` gets the id of the process, and what it returns is kept until that has ended.
+    fn run_with<T>(&self, line: &str, meanwhile: impl FnOnce(u32) -> Result<T>) -> Result<Ran> {
+        let (started, mut out) = (Instant::now(), String::new());
+        #[allow(clippy::zombie_processes, reason = "wait4 collects it, with its use of memory")]
+        let mut child = self.command(line).spawn().with_context(|| format!("cannot run {line}"))?;
+        let _kept = meanwhile(child.id())?;
+        child.stdout.take().context("no output")?.read_to_string(&mut out)?;
+        // SAFETY: all zeros is a valid `rusage`.
+        let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        // SAFETY: the pointers are to live values.
+        unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) };
+        ensure!(status == 0, "{line} failed");
+        Ok(Ran { out, seconds: started.elapsed().as_secs_f64(), megabytes: usage.ru_maxrss as f64 / 1024.0 })
+    }
+
+    /// The JSON report of a file.
+    fn report(&self, file: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.run(&format!("RIPPROF report {file} --top 1 --format json"))?.out)?)
+    }
+}
+
+/// Repeated measurements. Shown as their median ± half the distance between their quartiles.
+#[derive(Clone, Default)]
+struct Figures(Vec<f64>);
+
+impl Figures {
+    fn of(rounds: usize, measure: impl FnMut(usize) -> Result<f64>) -> Result<Self> {
+        (0..rounds).map(measure).collect::<Result<_>>().map(Self)
+    }
+
+    fn quantile(&self, share: f64) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+    }
+
+    fn median(&self) -> f64 {
+        self.quantile(0.5)
+    }
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (digits, spread) =
+            (out.precision().unwrap_or(2), (self.quantile(0.75) - self.quantile(0.25)) / 2.0);
+        write!(out, "{:.digits$} ± {spread:.digits$}", self.median())
+    }
+}
+
+/// A row that sets ripprof beside perf.
+fn compare(what: &str, ours: &Figures, perfs: &Figures, floor: Option<&Figures>) {
+    let floor =
+        floor.map(|floor| format!("{floor} ({:.2})", ours.median() / floor.median())).unwrap_or_default();
+    println!("| {what} | {ours} | {perfs} ({:.3}) | {floor} |", ours.median() / perfs.median());
+}
+
+fn state(what: &str, value: impl fmt::Display) {
+    println!("| {what} | {value} | | |");
+}
