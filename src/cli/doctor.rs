@@ -49,7 +49,12 @@ impl Finding {
                         accuracy.error
                     )
                 });
-                Self { kind, accuracy: Some(accuracy), cost: trial::cost(kind, &settings).ok(), problem }
+                Self {
+                    kind,
+                    accuracy: Some(accuracy),
+                    cost: trial::cost(kind, &settings, trial::TRIAL_RATE).ok(),
+                    problem,
+                }
             }
             Err(error) => {
                 let problem = format!("{error:#}");

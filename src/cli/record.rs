@@ -103,8 +103,12 @@ impl Sampling {
             origin: 0,
         };
         if let Some(percent) = self.overhead {
-            let cost = trial::cost(self.source, &settings)
+            let mut cost = trial::cost(self.source, &settings, trial::TRIAL_RATE)
                 .context("cannot measure what a sample costs; give a rate with -F")?;
+            // Rarer samples cost more each, since they find the caches cold and the recorder asleep.
+            if let rate @ ..500.0 = percent / 100.0 / cost {
+                cost = cost.max(trial::cost(self.source, &settings, rate.max(200.0)).unwrap_or(0.0));
+            }
             let rate = (percent / 100.0 / cost).clamp(1.0, MAX_BUDGETED_RATE);
             style::tell_note(&format!(
                 "a sample costs {:.1} µs here, so {percent}% allows {rate:.0} Hz",

@@ -15,6 +15,9 @@ use crate::source::{Kind, Settings};
 use crate::track::Tracker;
 use crate::workload::{FUNCTIONS, Mode};
 
+/// Samples at this rate far outnumber the other interruptions.
+pub const TRIAL_RATE: f64 = 2000.0;
+
 /// How well a source did.
 #[derive(Clone, Debug)]
 pub struct Accuracy {
@@ -65,8 +68,8 @@ pub fn accuracy(kind: Kind, settings: &Settings) -> Result<Accuracy> {
 ///
 /// The workload notes each moment in which it stood still. With many more samples than other
 /// interruptions, the longest of those, as many as there were samples, are the samples.
-pub fn cost(kind: Kind, settings: &Settings) -> Result<f64> {
-    let settings = Settings { interval_ns: 500_000, ..settings.clone() };
+pub fn cost(kind: Kind, settings: &Settings, rate: f64) -> Result<f64> {
+    let settings = Settings { interval_ns: (1e9 / rate) as u64, ..settings.clone() };
     let (profile, mut gaps) =
         run(kind, &settings, (Mode::Gaps, Duration::from_millis(300)), &Locator::default())?;
     gaps.sort_by(|a, b| b.total_cmp(a));

@@ -195,18 +195,25 @@ fn source_lines(locations: &[Location<'_>], previous: &[Location<'_>], sources: 
         locations.iter().rev().zip(previous.iter().rev()).take_while(|(new, old)| new == old).count();
     let first = shared.min(locations.len() - 1);
     let steps = locations.iter().rev().enumerate().skip(first);
-    // Of a long chain, the user's own call and the innermost function say the most.
-    let steps = steps.filter(|(depth, _)| *depth < first + 2 || depth + 1 == locations.len());
     let line = |(depth, location): (usize, &Location<'_>)| {
-        let lead = location
-            .inlinee
-            .map(|name| format!("{}↳ {}  ", " ".repeat(depth.min(8) - 1), style::fit(name, 48)));
-        let text = sources.line(location.file, location.line).unwrap_or_default().trim();
-        Line::of(lead.unwrap_or_default(), Style::Dim)
-            .add(format!("{}  ", place(location)), Style::Dim)
-            .add(text, Style::Source)
+        let text = sources.line(location.file, location.line).map(str::trim);
+        // Of a long chain, the user's own calls and the innermost function say the most.
+        let is_own = depth == 0 || (depth < first + 2 && text.is_some());
+        let lead =
+            location.inlinee.map(|name| format!("{}↳ {}  ", " ".repeat(depth.clamp(1, 4) - 1), tail(name)));
+        let line =
+            Line::of(lead.unwrap_or_default(), Style::Dim).add(format!("{}  ", place(location)), Style::Dim);
+        (is_own || depth + 1 == locations.len()).then(|| line.add(text.unwrap_or_default(), Style::Source))
     };
-    steps.map(line).collect()
+    steps.filter_map(line).collect()
+}
+
+/// A long name without its start, which is mostly namespaces.
+fn tail(name: &str) -> String {
+    const LONGEST: usize = 40;
+    name.char_indices()
+        .nth_back(LONGEST)
+        .map_or(name.into(), |(start, first)| format!("…{}", &name[start + first.len_utf8()..]))
 }
 
 fn render(annotation: &Annotation<'_>, rows: &[Row], room: usize) -> Vec<Line> {

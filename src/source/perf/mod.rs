@@ -22,7 +22,7 @@ use crate::os::{self, Target};
 
 /// The rings are read at least this often, while the files and the generated code of a short-lived
 /// process may still be there. The first pauses are shorter still.
-const MAX_PAUSE: Duration = Duration::from_millis(125);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Perf {
     rings: Vec<Ring>,

@@ -17,7 +17,7 @@ use crate::os::linux::{check, raise_descriptor_limit, try_read_memory, wake_prom
 use crate::os::{self, Target};
 
 /// A thread on a CPU stops within this time, so it is waited for without sleeping.
-const SPIN_NS: u64 = 150_000;
+const SPIN_NS: u64 = 100_000;
 /// One that has to get a CPU first is looked after this often, until it seems stuck.
 const NAP: Duration = Duration::from_micros(50);
 const STUCK_NS: u64 = 50_000_000;
@@ -240,7 +240,8 @@ impl Host {
         }
         ptrace(libc::PTRACE_INTERRUPT, tid, 0).ok();
         self.pending.push(Pending { pid, tid, cpu, since: os::now() });
-        self.serve(sink);
+        // Nothing else is done meanwhile, or the thread would stand still for that too.
+        self.wait(0, sink);
         Stop::Sampled
     }
 

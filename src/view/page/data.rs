@@ -37,7 +37,10 @@ pub struct Data<'a> {
     stack_parent: Vec<u32>,
     stack_frame: Vec<u32>,
     /// A spot is a thread, a node, a sampled frame and its callers' stack.
-    spots: Vec<(u32, usize, u32, u32)>,
+    spot_thread: Vec<u32>,
+    spot_node: Vec<usize>,
+    spot_leaf: Vec<u32>,
+    spot_callers: Vec<u32>,
     /// The samples: microseconds since the one before, the spot, and the weight.
     tick_delay: Vec<u64>,
     tick_spot: Vec<usize>,
@@ -109,9 +112,19 @@ impl<'a> Data<'a> {
             self.tick_spot.push(spots.id((tick.thread, tick.leaf, tick.callers)));
             self.tick_weight.push(tick.count);
         }
-        self.spots = spots.column(|&(thread, leaf, callers)| {
-            (thread.0, place[tree.node_of(profile, callers, leaf)], leaf.0, callers.0)
-        });
+        // In the order of their nodes, the script's passes over the spots stay in the cache.
+        let nodes = spots.column(|&(_, leaf, callers)| place[tree.node_of(profile, callers, leaf)]);
+        let (mut order, mut rank) = ((0..nodes.len()).collect::<Vec<_>>(), vec![0; nodes.len()]);
+        order.sort_by_key(|&spot| nodes[spot]);
+        for (index, spot) in order.into_iter().enumerate() {
+            let (thread, leaf, callers) = spots.values[spot];
+            rank[spot] = index;
+            self.spot_thread.push(thread.0);
+            self.spot_node.push(nodes[spot]);
+            self.spot_leaf.push(leaf.0);
+            self.spot_callers.push(callers.0);
+        }
+        self.tick_spot.iter_mut().for_each(|spot| *spot = rank[*spot]);
     }
 
     fn add_listings(

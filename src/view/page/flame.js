@@ -21,7 +21,7 @@ const HUES = [28, 205, 140, 48, 265, 175, 345, 85];
 /** @type {Map<string, number>} Each module's hue, in the order in which the hottest paths reach them. */
 const hues = new Map();
 const hottestModule = data.labels[selected()][1];
-for (const module of [hottestModule, ...data.nodeLabel.slice(1).map((label) => data.labels[label][1])]) {
+for (const module of [hottestModule, ...[...new Set(data.nodeLabel)].slice(1).map((label) => data.labels[label][1])]) {
   if (!hues.has(module)) hues.set(module, HUES[hues.size === 0 ? 0 : 1 + ((hues.size - 1) % (HUES.length - 1))]);
 }
 const fills = data.labels.map(([name, module, isInlined]) => {
@@ -55,7 +55,7 @@ export function layOutFlame() {
   if (isFound.length === 0) flameScroll.scrollTop = (nodeDepth[trunk] - 2) * FRAME;
 
   isFound = found();
-  const matches = state.search ? tally.sum((node) => Number(isFound[data.nodeLabel[node]]))[1] ?? 0 : 0;
+  const matches = state.search ? tally.within(isFound) : 0;
   const hint = data.hasStacks ? "click for code, double-click to zoom" : "no stacks were recorded";
   byId("flame-note").textContent = state.search ? `${percent(matches, tally.samples)} match the search` : hint;
   byId("unzoom").hidden = root === 0;

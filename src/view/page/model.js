@@ -23,7 +23,10 @@
  * @property {number[]} nodeLabel
  * @property {number[]} stackParent
  * @property {number[]} stackFrame
- * @property {[thread: number, node: number, leaf: number, callers: number][]} spots
+ * @property {number[]} spotThread
+ * @property {number[]} spotNode
+ * @property {number[]} spotLeaf
+ * @property {number[]} spotCallers
  * @property {number[]} tickDelay
  * @property {number[]} tickSpot
  * @property {number[]} tickWeight
@@ -41,7 +44,8 @@ async function unpack() {
 
 export const data = await unpack();
 const FIRST_STACK = 3;
-const nodeCount = data.nodeParent.length;
+const [nodeCount, spotCount] = [data.nodeParent.length, data.spotNode.length];
+const frameCount = [data.spotLeaf, data.stackFrame].flat().reduce((a, b) => Math.max(a, b), 0) + 1;
 
 /** Each sample's time, in seconds. */
 export const tickTime = new Float64Array(data.tickDelay.length);
@@ -52,10 +56,14 @@ export const duration = (tickTime.at(-1) ?? 0) + 0.001;
 export const nodeDepth = new Int32Array(nodeCount);
 export const nodeHost = new Int32Array(nodeCount);
 export const nodeEnd = Int32Array.from(nodeDepth, (_, node) => node + 1);
+/** For a node that is not inlined, the label of the physical function that calls it. */
+const nodeCaller = new Int32Array(nodeCount);
+const nodeLabel = Int32Array.from(data.nodeLabel);
 for (let node = 1; node < nodeCount; node++) {
   const [parent, label] = [data.nodeParent[node], data.nodeLabel[node]];
   nodeDepth[node] = nodeDepth[parent] + 1;
   nodeHost[node] = data.labels[label][2] ? nodeHost[parent] : label;
+  nodeCaller[node] = data.labels[label][2] ? 0 : nodeHost[parent];
 }
 for (let node = nodeCount - 1; node > 0; node--) {
   nodeEnd[data.nodeParent[node]] = Math.max(nodeEnd[data.nodeParent[node]], nodeEnd[node]);
@@ -84,38 +92,62 @@ export class Tally {
    * @param {number[]} threads Empty for all.
    */
   constructor(from, to, threads) {
-    this.spot = new Float64Array(data.spots.length);
-    this.node = new Float64Array(nodeCount);
-    /** By label. */
-    this.self = new Float64Array(data.labels.length);
-    for (let tick = tickAt(from), end = tickAt(to); tick < end; tick++) {
-      this.spot[data.tickSpot[tick]] += data.tickWeight[tick];
+    const [spots, nodes] = [new Float64Array(spotCount), new Float64Array(nodeCount)];
+    const self = new Float64Array(data.labels.length);
+    const { tickSpot, tickWeight, spotThread, spotNode, nodeParent } = data;
+    for (let tick = tickAt(from), end = tickAt(to); tick < end; tick++) spots[tickSpot[tick]] += tickWeight[tick];
+    for (let spot = 0; spot < spotCount; spot++) {
+      if (threads.length > 0 && !threads.includes(spotThread[spot])) spots[spot] = 0;
+      nodes[spotNode[spot]] += spots[spot];
+      self[nodeHost[spotNode[spot]]] += spots[spot];
     }
-    data.spots.forEach(([thread, node], spot) => {
-      if (threads.length > 0 && !threads.includes(thread)) this.spot[spot] = 0;
-      this.node[node] += this.spot[spot];
-      this.self[nodeHost[node]] += this.spot[spot];
-    });
-    for (let node = nodeCount - 1; node > 0; node--) this.node[data.nodeParent[node]] += this.node[node];
-    this.samples = this.node[0];
-    this.total = this.sum((node) => data.nodeLabel[node]);
+    for (let node = nodeCount - 1; node > 0; node--) nodes[nodeParent[node]] += nodes[node];
+    this.spot = spots;
+    this.node = nodes;
+    this.samples = nodes[0];
+    /** By label, as are all sums. */
+    this.self = self;
+    this.total = this.#sum(nodeLabel, null, 0);
   }
 
   /**
-   * Adds up nodes under the label that `key` gives them, or none for 0. Recursion counts once.
-   * @param {(node: number) => number} key
+   * Adds up nodes by their key, unless that is 0. Recursion counts once.
+   * @param {Int32Array} keys
+   * @param {Int32Array | null} filter Only nodes for which it holds `wanted` count.
+   * @param {number} wanted
    * @returns {Float64Array}
    */
-  sum(key) {
+  #sum(keys, filter, wanted) {
     const [sums, busyUntil] = [new Float64Array(data.labels.length), new Int32Array(data.labels.length)];
-    for (let node = 1; node < nodeCount; node = this.node[node] > 0 ? node + 1 : nodeEnd[node]) {
-      const label = key(node);
-      if (label > 0 && node >= busyUntil[label]) {
-        sums[label] += this.node[node];
-        busyUntil[label] = nodeEnd[node];
+    for (let node = 1; node < nodeCount; node++) {
+      if (filter && (node = filter.indexOf(wanted, node)) < 0) break;
+      if (keys[node] > 0 && node >= busyUntil[keys[node]]) {
+        sums[keys[node]] += this.node[node];
+        busyUntil[keys[node]] = nodeEnd[node];
       }
     }
     return sums;
+  }
+
+  /**
+   * @param {number} label
+   * @returns {{callers: Float64Array, callees: Float64Array}}
+   */
+  relatives(label) {
+    return { callers: this.#sum(nodeCaller, nodeLabel, label), callees: this.#sum(nodeLabel, nodeCaller, label || -1) };
+  }
+
+  /**
+   * The samples with any of these labels on their stack.
+   * @param {boolean[]} isWanted
+   * @returns {number}
+   */
+  within(isWanted) {
+    let samples = 0;
+    for (let node = 1; node < nodeCount; node = isWanted[nodeLabel[node]] ? nodeEnd[node] : node + 1) {
+      if (isWanted[nodeLabel[node]]) samples += this.node[node];
+    }
+    return samples;
   }
 
   /**
@@ -123,26 +155,28 @@ export class Tally {
    * @param {Listing} listing
    * @returns {{raw: Float64Array, attributed: Float64Array, below: Float64Array}}
    */
-  costs(listing) {
-    const [raw, attributed, below] = [0, 0, 0].map(() => new Float64Array(listing.text.length));
-    const slots = new Map(listing.slots.map((slot) => [slot[0], slot]));
-    const stacks = new Float64Array(data.stackParent.length);
-    data.spots.forEach(([, , leaf, callers], spot) => {
-      stacks[callers] += this.spot[spot];
-      const slot = slots.get(leaf);
-      if (slot) {
-        raw[slot[1]] += this.spot[spot];
-        attributed[slot[2]] += this.spot[spot];
-      }
-    });
+  costs({ text, slots }) {
+    const [raw, attributed, below] = [0, 0, 0].map(() => new Float64Array(text.length));
+    const { spotLeaf, spotCallers, stackParent, stackFrame } = data;
+    const [own, called] = [new Float64Array(frameCount), new Float64Array(frameCount)];
+    const [stacks, isListed] = [new Float64Array(stackParent.length), new Uint8Array(frameCount)];
+    for (const [frame] of slots) isListed[frame] = 1;
+    for (let spot = 0; spot < spotCount; spot++) {
+      stacks[spotCallers[spot]] += this.spot[spot];
+      own[spotLeaf[spot]] += this.spot[spot];
+    }
     for (let stack = stacks.length - 1; stack >= FIRST_STACK; stack--) {
-      stacks[data.stackParent[stack]] += stacks[stack];
-      const frame = data.stackFrame[stack];
-      const slot = stacks[stack] > 0 && slots.get(frame);
-      if (!slot) continue;
-      let outer = data.stackParent[stack];
-      while (outer >= FIRST_STACK && data.stackFrame[outer] !== frame) outer = data.stackParent[outer];
-      if (outer < FIRST_STACK) below[slot[3]] += stacks[stack];
+      const frame = stackFrame[stack];
+      let outer = stackParent[stack];
+      stacks[outer] += stacks[stack];
+      if (!isListed[frame]) continue;
+      while (outer >= FIRST_STACK && stackFrame[outer] !== frame) outer = stackParent[outer];
+      if (outer < FIRST_STACK) called[frame] += stacks[stack];
+    }
+    for (const [frame, rawAt, attributedAt, belowAt] of slots) {
+      raw[rawAt] += own[frame];
+      attributed[attributedAt] += own[frame];
+      below[belowAt] += called[frame];
     }
     return { raw, attributed, below };
   }

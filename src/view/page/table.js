@@ -1,6 +1,6 @@
 // The table of functions, and the callers and callees of the selected one.
 
-import { data, nodeHost } from "./model.js";
+import { data } from "./model.js";
 import { found, selected, state, tally, update } from "./state.js";
 import { List, bar, byId, cell, grouped, make, percent } from "./widgets.js";
 
@@ -79,8 +79,5 @@ export function drawTable() {
   revealedLabel = label;
   functionList.draw();
 
-  const caller = (/** @type {number} */ node) => nodeHost[data.nodeParent[node]];
-  const isCall = (/** @type {number} */ node) => nodeHost[node] === data.nodeLabel[node];
-  drawRelatives("callers", tally.sum((node) => (data.nodeLabel[node] === label ? caller(node) : 0)));
-  drawRelatives("callees", tally.sum((node) => (isCall(node) && caller(node) === label ? nodeHost[node] : 0)));
+  for (const [id, sums] of Object.entries(tally.relatives(label))) drawRelatives(id, sums);
 }

@@ -8,10 +8,12 @@ const [AXIS, LANE, MAX_LANES] = [18, 26, 200];
 const lanesCanvas = /** @type {HTMLCanvasElement} */ (byId("lanes"));
 
 const threadSamples = new Float64Array(data.threads.length);
-data.tickSpot.forEach((spot, tick) => (threadSamples[data.spots[spot][0]] += data.tickWeight[tick]));
+data.tickSpot.forEach((spot, tick) => (threadSamples[data.spotThread[spot]] += data.tickWeight[tick]));
 const busyThreads = [...threadSamples.keys()].filter((thread) => threadSamples[thread] > 0);
 const lanes = busyThreads.sort((a, b) => threadSamples[b] - threadSamples[a]).slice(0, MAX_LANES);
-const laneOfSpot = Int32Array.from(data.spots, ([thread]) => lanes.indexOf(thread));
+const laneOfThread = data.threads.map((_, thread) => lanes.indexOf(thread));
+const tickLane = Int16Array.from(data.tickSpot.map((spot) => laneOfThread[data.spotThread[spot]]));
+const tickHost = Int32Array.from(data.tickSpot.map((spot) => nodeHost[data.spotNode[spot]]));
 
 const threadButtons = lanes.map((thread) => {
   const button = make("button", "", data.threads[thread]);
@@ -35,13 +37,12 @@ function bin(columns) {
   const label = selected();
   if (binned.key === `${columns} ${label}`) return;
   const [all, own] = [0, 0].map(() => new Float64Array(lanes.length * columns));
-  const isOwn = Uint8Array.from(data.spots, ([, node]) => Number(nodeHost[node] === label));
+  const [weights, scale] = [data.tickWeight, columns / duration];
   for (let tick = 0; tick < tickTime.length; tick++) {
-    const spot = data.tickSpot[tick];
-    if (laneOfSpot[spot] < 0) continue;
-    const at = laneOfSpot[spot] * columns + Math.floor((tickTime[tick] / duration) * columns);
-    all[at] += data.tickWeight[tick];
-    own[at] += data.tickWeight[tick] * isOwn[spot];
+    if (tickLane[tick] < 0) continue;
+    const at = tickLane[tick] * columns + Math.floor(tickTime[tick] * scale);
+    all[at] += weights[tick];
+    if (tickHost[tick] === label) own[at] += weights[tick];
   }
   binned = { key: `${columns} ${label}`, all, own, most: all.reduce((a, b) => Math.max(a, b), 1) };
 }

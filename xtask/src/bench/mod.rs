@@ -21,8 +21,9 @@ use crate::{cargo, project};
 
 type Part = fn(&Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("overhead", overhead::beside_perf),
+    ("recorder", overhead::recorder),
     ("budget", overhead::budget),
     ("suspend", overhead::suspend),
     ("files", recording::files),
@@ -143,7 +144,9 @@ impl fmt::Display for Figures {
 fn compare(what: &str, ours: &Figures, perfs: &Figures, floor: Option<&Figures>) {
     let floor =
         floor.map(|floor| format!("{floor} ({:.2})", ours.median() / floor.median())).unwrap_or_default();
-    println!("| {what} | {ours} | {perfs} ({:.3}) | {floor} |", ours.median() / perfs.median());
+    let ratio = ours.median() / perfs.median();
+    let ratio = if ratio < 0.2 { format!("1/{:.0}", 1.0 / ratio) } else { format!("{ratio:.2}") };
+    println!("| {what} | {ours} | {perfs} ({ratio}) | {floor} |");
 }
 
 fn state(what: &str, value: impl fmt::Display) {

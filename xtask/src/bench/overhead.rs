@@ -65,12 +65,9 @@ pub fn beside_perf(bench: &Bench) -> Result<()> {
                 std::fs::remove_file(bench.path("out")).ok();
             }
         }
-        let of = |tool, rate, figure: &dyn Fn(&Timing) -> f64| {
-            Figures(runs[&(tool, rate)].iter().map(figure).collect())
+        let slowdown = |tool, rate| {
+            Figures(runs[&(tool, rate)].iter().map(|run| run.percent_slower - alone.median()).collect())
         };
-        let slowdown = |tool, rate| of(tool, rate, &|run| run.percent_slower - alone.median());
-        let cost =
-            |tool, rate| of(tool, rate, &|run| run.recorder_seconds / run.seconds / f64::from(rate) * 1e6);
         for (stacks, ours, perf) in [("", "ripprof", "perf"), (", stacks", "ripprof, stacks", "perf, stacks")]
         {
             for rate in RATES {
@@ -78,15 +75,27 @@ pub fn beside_perf(bench: &Bench) -> Result<()> {
                 let what = format!("Slowdown in %: {name}, {} kHz{stacks}", rate / 1000);
                 compare(&what, &slowdown(ours, rate), &slowdown(perf, rate), floor.as_ref());
             }
-            for rate in RATES.into_iter().filter(|_| name == "CPython") {
-                let what = format!("Recorder's µs a sample: {name}, {} kHz{stacks}", rate / 1000);
-                compare(&what, &cost(ours, rate), &cost(perf, rate), None);
-            }
         }
         if name == "CPython" {
             let curves = TOOLS.map(|(tool, _)| (tool, RATES.map(|rate| slowdown(tool, rate).median())));
             std::fs::write(project("docs/overhead.svg"), plot::draw(&curves))?;
         }
+    }
+    Ok(())
+}
+
+/// The runs are long enough for perf to empty its buffer.
+pub fn recorder(bench: &Bench) -> Result<()> {
+    for (stacks, tools) in [("", [TOOLS[2], TOOLS[1]]), (", stacks", [TOOLS[4], TOOLS[3]])] {
+        let mut costs: [Figures; 2] = Default::default();
+        for side in [0, 1].repeat(3) {
+            let run = timing(
+                &bench.run(&format!("{} -o out -F 4000 -- PYTHON @xtask/units.py 7", tools[side].1))?.out,
+            )?;
+            costs[side].0.push(run.recorder_seconds / run.seconds / 4000.0 * 1e6);
+            std::fs::remove_file(bench.path("out"))?;
+        }
+        compare(&format!("Recorder's µs a sample: CPython, 7 s, 4 kHz{stacks}"), &costs[0], &costs[1], None);
     }
     Ok(())
 }
