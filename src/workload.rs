@@ -24,7 +24,8 @@ const ROUNDS: u64 = 20_000;
 fn demo_divide(rounds: u64) -> u64 {
     let divisor = black_box(1_000_003_u64) | 1 << 33;
     let (mut value, mut left) = (u64::MAX, rounds);
-    while left > 0 && value != 0 {
+    // The second condition always holds, and keeps the compiler from unrolling the loop.
+    while left > 0 && value != divisor {
         value = !(value % divisor);
         left -= 1;
     }

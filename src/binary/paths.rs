@@ -22,19 +22,29 @@ pub fn local(path: &str) -> Option<PathBuf> {
         return Some(path.into());
     }
     // Wine shows the Linux root as drive Z.
-    let unix =
-        if has_drive { path.strip_prefix(['Z', 'z'])?[1..].replace('\\', "/") } else { path.to_owned() };
-    let (mut parts, mut climbs) = (Vec::new(), false);
+    let unix = if has_drive {
+        format!(
+            "/{}",
+            path.strip_prefix(['Z', 'z'])?[1..].trim_start_matches(is_separator).replace('\\', "/")
+        )
+    } else {
+        path.to_owned()
+    };
+    let (mut parts, mut may_be_at_root) = (Vec::new(), unix.starts_with(is_separator));
+    // Every step counts: a share is opened on the way, even if `..` then leaves it.
     for part in unix.split(is_separator).filter(|part| !["", "."].contains(part)) {
         if part != ".." {
             parts.push(part);
         } else if parts.pop().is_none() {
-            climbs = true;
+            may_be_at_root = true;
+        }
+        let is_shared_memory =
+            parts.starts_with(&["dev", "shm"]) || (parts == ["dev"] && unix.starts_with("/dev/shm/"));
+        if may_be_at_root && parts.first().is_some_and(|top| SPECIAL.contains(top)) && !is_shared_memory {
+            return None;
         }
     }
-    let may_start_at_root = climbs || unix.starts_with(is_separator);
-    let is_special = may_start_at_root && parts.first().is_some_and(|top| SPECIAL.contains(top));
-    (!is_special || parts.starts_with(&["dev", "shm"])).then(|| unix.into())
+    Some(unix.into())
 }
 
 /// The file name of `path`, if joining it to a folder stays within that folder on both hosts.
@@ -58,6 +68,9 @@ mod tests {
             r"\\?\UNC\host\share\a.pdb",
             r"\??\UNC\host\share\a.pdb",
             r"\\.\pipe\a",
+            r"\??\UNC\host\share\..\..\..\..\a.pdb",
+            "/net/host/../../a",
+            "/dev/shm/../zero",
             "/net/host/a",
             "/usr/../net/host/a",
             "../../../../net/host/a",

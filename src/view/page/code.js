@@ -5,7 +5,7 @@ import { selected, tally } from "./state.js";
 import { List, ROW, bar, byId, cell, grouped, make, percent } from "./widgets.js";
 
 const [MAX_ARROW_LANES, ARROW_LANE] = [8, 7];
-/** A longer jump would only fill the margin. It is drawn while one of its ends is selected. */
+/** A longer jump would only fill the margin, unless it closes a loop. It is drawn while one of its ends is selected. */
 const MAX_ARROW = 120;
 const SVG = "http://www.w3.org/2000/svg";
 const fileSelect = /** @type {HTMLSelectElement} */ (byId("file"));
@@ -120,7 +120,7 @@ function layOutArrows() {
   arrows = listing.jump.flatMap((to, from) => (to === null ? [] : [{ from, to, lane: -1 }]));
   for (const arrow of arrows.sort((a, b) => Math.abs(a.to - a.from) - Math.abs(b.to - b.from))) {
     const [top, end] = [Math.min(arrow.from, arrow.to), Math.max(arrow.from, arrow.to) + 1];
-    if (end - top > MAX_ARROW) break;
+    if (end - top > (listing.loops.some(([first, last]) => first === top && last === arrow.from) ? 8 : 1) * MAX_ARROW) continue;
     arrow.lane = owners.findIndex((lane) => lane.subarray(top, end).every((to) => to < 0 || to === arrow.to));
     owners[arrow.lane]?.fill(arrow.to, top, end);
   }
@@ -175,10 +175,12 @@ function pickInstruction(index) {
  * @returns {void}
  */
 function listFiles() {
-  const files = new Set([0, 1].flatMap((outer) => listing.chains.flatMap((chain) => (outer ? chain : chain.slice(0, 1)))).map(([file]) => file));
+  const steps = [...listing.chains.flatMap((chain) => chain.slice(0, 1)), ...listing.chains.flat()];
+  const files = new Set(steps.map(([file]) => file));
   const option = (/** @type {number} */ file) => {
     const [path, text] = data.files[file];
-    return new Option(`${fileName(file)}  ${Object.keys(text).length > 0 ? "" : "(no text; see --source-map)  "}${path}`, `${file}`);
+    const lack = Object.keys(text).length > 0 ? "" : ` (no text; see --source-map) ${path}`;
+    return Object.assign(new Option(fileName(file) + lack, `${file}`), { title: path });
   };
   fileSelect.replaceChildren(...(files.size > 0 ? [...files].map(option) : [new Option("No source lines are known.", "")]));
 }

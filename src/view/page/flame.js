@@ -78,10 +78,11 @@ function drawFlame() {
       pen.strokeRect(x + 0.5, y + 0.5, width - 2, FRAME - 2);
     }
     if (width < 28) continue;
-    const name = data.labels[own][0].slice(0, width / 4);
+    // A long name keeps its end, since its start is mostly namespaces.
+    const name = data.labels[own][0].slice(-width / 4);
     const room = Math.floor((name.length * (width - 8)) / pen.measureText(name).width);
     pen.fillStyle = isFound[own] ? "#16181d" : dim;
-    pen.fillText(room < name.length ? `${name.slice(0, Math.max(room - 2, 1))}…` : name, x + 4, y + FRAME / 2);
+    pen.fillText(room < name.length ? `…${name.slice(-Math.max(room - 2, 1))}` : name, x + 4, y + FRAME / 2, width - 7);
   }
 }
 

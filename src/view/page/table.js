@@ -6,6 +6,9 @@ import { List, bar, byId, cell, grouped, make, percent } from "./widgets.js";
 
 const MAX_RELATIVES = 200;
 
+/** @type {(name: string) => HTMLElement} A long name loses its start. */
+const nameCell = (name) => make("span", "name tail", Object.assign(make("bdi", "", name), { dir: "ltr" }));
+
 /** @type {number[]} */
 let tableLabels = [];
 let revealedLabel = 0;
@@ -21,7 +24,7 @@ const functionList = new List(
       bar("number", tally.self[label], tally.samples, tally.samples),
       cell("number dim", grouped(tally.self[label])),
       cell("number", percent(tally.total[label], tally.samples)),
-      cell("name", name),
+      nameCell(name),
       cell("module", module),
     );
     return Object.assign(row, { title: name });
@@ -55,7 +58,7 @@ function order(column) {
 function drawRelatives(id, sums) {
   const [labels, total] = [[...sums.keys()].filter((label) => sums[label] > 0), tally.total[selected()]];
   const rows = labels.sort((a, b) => sums[b] - sums[a]).slice(0, MAX_RELATIVES).map((label) => {
-    const row = make("button", "row", bar("number", sums[label], total, total), cell("name", data.labels[label][0]));
+    const row = make("button", "row", bar("number", sums[label], total, total), nameCell(data.labels[label][0]));
     row.title = data.labels[label][0];
     row.onclick = () => {
       functionList.box.focus();
