@@ -12,13 +12,19 @@ await browse(async (page, requests) => {
   const settle = () => page.evaluate(() => new Promise((done) => setTimeout(() => requestAnimationFrame(done), 150)));
   const rows = async (list) => {
     await settle();
-    return page.locator(`${list} .row`).evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent)));
+    return page
+      .locator(`${list} .row`)
+      .evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent)));
   };
-  const query = async (name) => settle().then(() => page.evaluate((key) => new URLSearchParams(location.hash.slice(1)).get(key), name));
+  const query = async (name) =>
+    settle().then(() => page.evaluate((key) => new URLSearchParams(location.hash.slice(1)).get(key), name));
   const shownName = () => settle().then(() => page.textContent("#code-name"));
   const assertTable = async (report) => {
     const shown = (await rows("#functions")).slice(0, report.rows.length).map((row) => [number(row[1]), row[2]]);
-    assert.deepEqual(shown, report.rows.map((row) => [row.self, `${((100 * row.total) / report.samples).toFixed(1)}%`]));
+    assert.deepEqual(
+      shown,
+      report.rows.map((row) => [row.self, `${((100 * row.total) / report.samples).toFixed(1)}%`]),
+    );
   };
 
   await page.goto(url);
@@ -27,7 +33,10 @@ await browse(async (page, requests) => {
   const instructions = new Map(expected.annotation.instructions.map((one) => [one.address, one]));
   for (const [, raw, below, address, , mnemonic, operands] of await rows("#code")) {
     const { samples, below: expectedBelow, text } = instructions.get(address);
-    assert.deepEqual([number(raw), number(below), `${mnemonic} ${operands}`.trim()], [samples, expectedBelow, text || "(no code)"]);
+    assert.deepEqual(
+      [number(raw), number(below), `${mnemonic} ${operands}`.trim()],
+      [samples, expectedBelow, text || "(no code)"],
+    );
   }
   if (expected.annotation.loops.length > 0) {
     assert.ok((await page.locator("#code svg path.back").count()) > 0);
@@ -35,7 +44,10 @@ await browse(async (page, requests) => {
   }
   if (expected.report.rows[0].name === "workload::spin") {
     assert.match(await page.textContent("#source"), /wrapping_mul|inlined_spin/);
-    assert.deepEqual((await rows("#callers")).map((row) => row[1]), ["workload::heavy_caller", "workload::light_caller"]);
+    assert.deepEqual(
+      (await rows("#callers")).map((row) => row[1]),
+      ["workload::heavy_caller", "workload::light_caller"],
+    );
   }
 
   // The table, by keyboard and by mouse.
@@ -48,11 +60,16 @@ await browse(async (page, requests) => {
   assert.equal(await shownName(), second);
   await page.click("[data-sort=total]");
   const totals = (await rows("#functions")).map((row) => parseFloat(row[2]));
-  assert.deepEqual(totals, totals.toSorted((a, b) => b - a));
+  assert.deepEqual(
+    totals,
+    totals.toSorted((a, b) => b - a),
+  );
   await page.keyboard.press("/");
   await page.keyboard.type(second);
   const matches = await rows("#functions");
-  assert.ok(matches.length > 0 && matches.every((row) => `${row[4]}!${row[3]}`.toLowerCase().includes(second.toLowerCase())));
+  assert.ok(
+    matches.length > 0 && matches.every((row) => `${row[4]}!${row[3]}`.toLowerCase().includes(second.toLowerCase())),
+  );
   assert.match(await page.textContent("#flame-note"), /% match/);
 
   // The flame graph.
@@ -80,8 +97,14 @@ await browse(async (page, requests) => {
   await page.click("#theme");
   assert.notEqual(await paper(), light);
   assert.equal(await page.locator("img").count(), 0);
-  assert.deepEqual(requests.filter((request) => !request.startsWith(url) && !request.startsWith("blob:")), []);
+  assert.deepEqual(
+    requests.filter((request) => !request.startsWith(url) && !request.startsWith("blob:")),
+    [],
+  );
 
   await page.goto(url.replace(/html$/, "svg"));
-  assert.deepEqual(await page.evaluate(() => ["parsererror, img, script", "rect"].map((tags) => !!document.querySelector(tags))), [false, true]);
+  assert.deepEqual(
+    await page.evaluate(() => ["parsererror, img, script", "rect"].map((tags) => !!document.querySelector(tags))),
+    [false, true],
+  );
 });

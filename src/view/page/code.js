@@ -66,7 +66,9 @@ const codeList = new List(
       cell("loop", loopNotes.get(index) ?? ""),
       cell("place", isNewPlace ? `${step[2]} ${fileName(step[0])}:${step[1]}` : ""),
     );
-    row.title = chainOf(index).map(([file, line, name]) => `${name} ${fileName(file)}:${line}`.trim()).join("\n↳ ");
+    row.title = chainOf(index)
+      .map(([file, line, name]) => `${name} ${fileName(file)}:${line}`.trim())
+      .join("\n↳ ");
     return tinted(row, costs.attributed[index] / shown.most);
   },
   pickInstruction,
@@ -120,7 +122,8 @@ function layOutArrows() {
   arrows = listing.jump.flatMap((to, from) => (to === null ? [] : [{ from, to, lane: -1 }]));
   for (const arrow of arrows.sort((a, b) => Math.abs(a.to - a.from) - Math.abs(b.to - b.from))) {
     const [top, end] = [Math.min(arrow.from, arrow.to), Math.max(arrow.from, arrow.to) + 1];
-    if (end - top > (listing.loops.some(([first, last]) => first === top && last === arrow.from) ? 8 : 1) * MAX_ARROW) continue;
+    if (end - top > (listing.loops.some(([first, last]) => first === top && last === arrow.from) ? 8 : 1) * MAX_ARROW)
+      continue;
     arrow.lane = owners.findIndex((lane) => lane.subarray(top, end).every((to) => to < 0 || to === arrow.to));
     owners[arrow.lane]?.fill(arrow.to, top, end);
   }
@@ -152,7 +155,8 @@ function gatherSource() {
     for (let near = line - 6; near <= line + 6; near++) if (near in text) entry(near);
   }
   const sorted = [...lines.values()].sort((a, b) => a.line - b.line);
-  const isAfterGap = (/** @type {number} */ at) => at > 0 && sorted[at].line in text && sorted[at - 1].line + 1 < sorted[at].line;
+  const isAfterGap = (/** @type {number} */ at) =>
+    at > 0 && sorted[at].line in text && sorted[at - 1].line + 1 < sorted[at].line;
   sourceLines = sorted.flatMap((line, at) => (isAfterGap(at) ? [{ line: 0, samples: 0, below: 0 }, line] : [line]));
   hottestLine = sorted.reduce((most, line) => Math.max(most, line.samples), 1);
   sourceList.length = sourceLines.length;
@@ -182,7 +186,9 @@ function listFiles() {
     const lack = Object.keys(text).length > 0 ? "" : ` (no text; see --source-map) ${path}`;
     return Object.assign(new Option(fileName(file) + lack, `${file}`), { title: path });
   };
-  fileSelect.replaceChildren(...(files.size > 0 ? [...files].map(option) : [new Option("No source lines are known.", "")]));
+  fileSelect.replaceChildren(
+    ...(files.size > 0 ? [...files].map(option) : [new Option("No source lines are known.", "")]),
+  );
 }
 
 /** @returns {void} */

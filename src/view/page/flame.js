@@ -34,13 +34,13 @@ export function layOutFlame() {
   const root = tally.node[state.zoom] > 0 ? state.zoom : 0;
   const scale = flameScroll.clientWidth / Math.max(tally.node[root], 1);
   boxes = [];
-  for (let node = root; node > 0; ) {
+  for (let node = root; node > 0;) {
     node = data.nodeParent[node];
     boxes.unshift({ node, x: 0, width: flameScroll.clientWidth });
   }
   /** @type {number[]} Where the next box of each depth starts. */
   const next = [];
-  for (let node = root; node < nodeEnd[root]; ) {
+  for (let node = root; node < nodeEnd[root];) {
     const [depth, width] = [nodeDepth[node], tally.node[node] * scale];
     const x = next[depth] ?? 0;
     [next[depth], next[depth + 1]] = [x + width, x];

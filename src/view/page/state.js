@@ -11,7 +11,10 @@ function fromUrl() {
   return {
     from: number("from"),
     to: number("to"),
-    threads: (query.get("threads") ?? "").split(",").map(Number).filter((id) => id > 0 && id in data.threads),
+    threads: (query.get("threads") ?? "")
+      .split(",")
+      .map(Number)
+      .filter((id) => id > 0 && id in data.threads),
     label: index("label", data.labels),
     zoom: index("zoom", data.nodeParent),
     search: query.get("search") ?? "",

@@ -57,15 +57,18 @@ function order(column) {
  */
 function drawRelatives(id, sums) {
   const [labels, total] = [[...sums.keys()].filter((label) => sums[label] > 0), tally.total[selected()]];
-  const rows = labels.sort((a, b) => sums[b] - sums[a]).slice(0, MAX_RELATIVES).map((label) => {
-    const row = make("button", "row", bar("number", sums[label], total, total), nameCell(data.labels[label][0]));
-    row.title = data.labels[label][0];
-    row.onclick = () => {
-      functionList.box.focus();
-      update({ label });
-    };
-    return row;
-  });
+  const rows = labels
+    .sort((a, b) => sums[b] - sums[a])
+    .slice(0, MAX_RELATIVES)
+    .map((label) => {
+      const row = make("button", "row", bar("number", sums[label], total, total), nameCell(data.labels[label][0]));
+      row.title = data.labels[label][0];
+      row.onclick = () => {
+        functionList.box.focus();
+        update({ label });
+      };
+      return row;
+    });
   byId(id).replaceChildren(...(rows.length > 0 ? rows : [cell("row dim", data.hasStacks ? "none" : "no stacks")]));
 }
 

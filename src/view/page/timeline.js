@@ -63,7 +63,10 @@ export function drawTimeline() {
   }
   const columns = Math.max(Math.floor(Math.min(width / 3, threadSamples[lanes[0]] / 10 || 0)), 40);
   bin(columns);
-  for (const [counts, fill] of /** @type {const} */ ([[binned.all, colour("busy")], [binned.own, "#f60"]])) {
+  for (const [counts, fill] of /** @type {const} */ ([
+    [binned.all, colour("busy")],
+    [binned.own, "#f60"],
+  ])) {
     pen.fillStyle = fill;
     counts.forEach((count, at) => {
       if (count === 0) return;

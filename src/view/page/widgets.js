@@ -110,7 +110,8 @@ export class List {
     this.space.style.height = `${this.length * ROW}px`;
     const [top, room] = [index * ROW, this.box.clientHeight - ROW];
     const nearest = Math.min(Math.max(this.box.scrollTop, top - room), top);
-    if (nearest !== this.box.scrollTop) this.box.scrollTop = toMiddle ? top - ROW * Math.floor(room / ROW / 2) : nearest;
+    if (nearest !== this.box.scrollTop)
+      this.box.scrollTop = toMiddle ? top - ROW * Math.floor(room / ROW / 2) : nearest;
   }
 
   /** @returns {void} */
@@ -121,7 +122,11 @@ export class List {
     const rows = Array.from({ length: Math.max(end - first, 0) }, (_, offset) => {
       const [index, row] = [first + offset, this.row(first + offset)];
       row.style.top = `${index * ROW}px`;
-      return Object.assign(row, { id: `${this.box.id}-${index}`, role: "option", ariaSelected: `${index === this.picked}` });
+      return Object.assign(row, {
+        id: `${this.box.id}-${index}`,
+        role: "option",
+        ariaSelected: `${index === this.picked}`,
+      });
     });
     this.space.replaceChildren(...rows, ...this.overlay(first, end));
     this.box.setAttribute("aria-activedescendant", `${this.box.id}-${this.picked}`);
