@@ -150,6 +150,23 @@ impl Locator {
                 .paths
                 .extend(paths.into_iter().filter(|path| binary.is_none_or(|binary| *path != binary.path)));
         }
+        // A build id also vouches for a copy that is not stripped, or for a file that no link names.
+        for (place, own) in
+            self.places.iter().flat_map(|place| Some(place).zip(build_id.and(safe_name(&module.path))))
+        {
+            if let Place::Folder(folder) = place {
+                let paths = [folder.join(format!("{own}.debug")), folder.join(own)];
+                let paths = paths
+                    .into_iter()
+                    .chain(Some(folder.clone()).filter(|file| file.file_stem() == Some(own.as_ref())));
+                let adds = |path: &PathBuf| {
+                    let object = FileBytes::open(path).ok();
+                    let object = object.as_ref().and_then(|bytes| object::File::parse(&**bytes).ok());
+                    object.is_some_and(|object| object.section_by_name(".debug_info").is_some())
+                };
+                wanted.paths.extend(paths.filter(adds));
+            }
+        }
         let found = self.search(&wanted, problems, |path| {
             let file =
                 open_build(path, &Identity { build_id: build_id.map(str::to_owned), ..Identity::default() })?;
@@ -277,6 +294,9 @@ impl<T> Search<'_, T> {
     }
 
     fn try_folder(&mut self, folder: &Path) -> Option<(PathBuf, T)> {
+        if folder.is_file() {
+            return (folder.file_name()? == self.wanted.name?).then(|| self.try_file(folder.to_owned()))?;
+        }
         let (wanted, entry) = (self.wanted, self.wanted.entry());
         // A large store sorts its entries by their first two letters.
         let tier = wanted

@@ -16,6 +16,8 @@ use crate::view::{self, json};
 
 /// The width of a side, where there is no terminal to fit.
 const SIDE: usize = 88;
+/// In a narrower terminal, one version stands above the other.
+const LEAST_ROOM: usize = 120;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -85,7 +87,11 @@ impl Diff {
                 print_lines(|room| view::diff::text(profiles, &diff, top.unwrap_or(DEFAULT_ROWS), room))?
             }
             (Format::Text, Some(versions)) => print_lines(|room| {
-                let columns = if room == usize::MAX { SIDE } else { (room.saturating_sub(3) / 2).max(1) };
+                let columns = match room {
+                    usize::MAX => SIDE,
+                    LEAST_ROOM.. => (room - 3) / 2,
+                    _ => room,
+                };
                 let sides = [(0, &self.before), (1, &self.after)].map(|(side, path)| {
                     let (profile, mut sources) =
                         (profiles[side], self.reading.symbols.sources(profiles[side]));
@@ -98,7 +104,11 @@ impl Diff {
                     );
                     [vec![Line::of(path.display().to_string(), Style::Accent)], listing].concat()
                 });
-                view::diff::side_by_side(sides, columns)
+                if room < LEAST_ROOM {
+                    sides.join(&Line::default())
+                } else {
+                    view::diff::side_by_side(sides, columns)
+                }
             })?,
         }
         let Some(limit) = self.fail_above else { return Ok(0) };

@@ -80,7 +80,10 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<()> {
-        self.input.export(self.format, self.output.as_deref().filter(|path| *path != Path::new("-")))
+        self.input.export(
+            self.format,
+            self.output.as_deref().filter(|path| !["-", "/dev/stdout"].map(Path::new).contains(path)),
+        )
     }
 }
 

@@ -33,6 +33,15 @@ pub struct SymbolOptions {
 }
 
 impl SymbolOptions {
+    /// Points out a folder that is not there.
+    pub fn check(&self) {
+        for path in self.symbols.iter().filter(|path| !path.contains(['*', ';']) && !path.contains("://")) {
+            if !Path::new(path).exists() {
+                style::tell_note(&format!("--symbols names {path}, which does not exist"));
+            }
+        }
+    }
+
     pub fn sources(&self, profile: &Profile) -> Sources {
         Sources::new(self.source_map.clone(), profile.info.started)
     }
@@ -70,6 +79,7 @@ pub struct Reading {
 
 impl Reading {
     pub fn open(&self, path: &Path, with_timeline: bool) -> Result<Profile> {
+        self.symbols.check();
         let [from, to] = [self.from, self.to].map(|time| time.map(|time| time.as_nanos() as u64));
         ensure!(from.zip(to).is_none_or(|(from, to)| from < to), "--from must be earlier than --to");
         let filter =
@@ -143,7 +153,12 @@ impl Report {
             (None | Some(0), _) => usize::MAX,
             (Some(top), _) => top,
         };
-        let (rows, all) = rows::rows(&profile, self.by, top);
+        let is_attributed = (self.by, self.format) == (By::Line, ReportFormat::Text);
+        let (mut rows, all) = rows::rows(&profile, self.by, if is_attributed { usize::MAX } else { top });
+        if is_attributed {
+            rows.sort_by_key(|row| std::cmp::Reverse(row.attributed));
+            rows.truncate(top);
+        }
         match self.format {
             ReportFormat::Text => print_lines(|room| report::text(&profile, self.by, (&rows, all), room)),
             ReportFormat::Json => print(|out| json::write(out, &json::report(&profile, &rows))),
@@ -199,7 +214,7 @@ pub struct Annotate {
     /// A .rip, .etl, .etl.zip, .vspx, .diagsession or perf.data file
     #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
-    /// Its name, a part of that, or MODULE!NAME [default: the hottest]
+    /// Its name, a part of that, MODULE!NAME, or an address in it [default: the hottest]
     #[arg(short, long)]
     function: Option<String>,
     /// Do not fold cold stretches
@@ -217,6 +232,11 @@ impl Annotate {
         let profile = self.reading.open(&self.file, false)?;
         let function = profile.find_function(self.function.as_deref())?;
         let annotation = Annotation::new(&profile, &Costs::new(&profile), function);
+        let rivals = self.function.iter().flat_map(|wanted| profile.rivals(function, wanted)).take(5);
+        let rivals: Vec<String> = rivals.collect();
+        if !rivals.is_empty() {
+            style::tell_note(&format!("this is the hottest match; others are {}", rivals.join(", ")));
+        }
         if self.format == Format::Json {
             return print(|out| json::write(out, &json::annotation(&profile, &annotation)));
         }

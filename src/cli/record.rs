@@ -154,7 +154,11 @@ impl Record {
         let mut sources = self.symbols.sources(&recording.profile);
         let mut lines = vec![Line::default()];
         lines.extend(summary::text(&recording.profile, &mut sources, Terminal::of(&io::stderr()).columns));
-        lines.extend([Line::default(), closing_line(&recording.path)]);
+        lines.push(Line::default());
+        if status != 0 && !interrupt::is_requested() {
+            lines.push(Line::prose("! ", Style::Warning).add(failure(status), Style::Plain));
+        }
+        lines.push(closing_line(&recording.path));
         style::tell(&lines);
         recording.failure.map_or(Ok(status), Err)
     }
@@ -162,6 +166,11 @@ impl Record {
     /// The recording, and the status to exit with.
     fn record(&self, streams: Streams) -> Result<(Recording, i32)> {
         ensure!(self.duration != Some(Duration::ZERO), "-d must be longer than 0 seconds");
+        ensure!(
+            self.output != Path::new("-"),
+            "a recording cannot go to standard output; name a file with -o"
+        );
+        self.symbols.check();
         let settings = self.sampling.settings()?;
         let output = Output::create(&self.output)?;
         let (target, description) = self.target.open(streams)?;
@@ -211,6 +220,16 @@ impl Record {
         }
         let otherwise = if target.is_ours() { interrupt::STATUS } else { 0 };
         Ok((outcome?, if is_cut_off.get() { 0 } else { target.status().unwrap_or(otherwise) }))
+    }
+}
+
+pub fn failure(status: i32) -> String {
+    match status {
+        ..0 => format!("The command ended with status {status:#x}, which is a crash."),
+        129..=159 if cfg!(unix) => {
+            format!("The command ended with status {status}, as after signal {}.", status - 128)
+        }
+        _ => format!("The command ended with status {status}."),
     }
 }
 

@@ -76,7 +76,16 @@ impl Top {
         if !rows.is_empty() {
             print_lines(|room| report::text(&profile, By::Function, (&rows, rows.len()), room))?;
         }
-        Ok(target.status().filter(|_| has_ended).unwrap_or(0))
+        let status = target.status().filter(|_| has_ended).unwrap_or(0);
+        if status != 0 {
+            style::tell_note(&format!(
+                "{} `ripprof record` shows its output.",
+                super::record::failure(status)
+            ));
+        } else if rows.is_empty() {
+            style::tell_note("there were no samples");
+        }
+        Ok(status)
     }
 }
 

@@ -32,6 +32,11 @@ pub struct Change {
 }
 
 impl Change {
+    /// One that is missing on a side says nothing of the machine, unless chance explains that.
+    fn is_yardstick(&self) -> bool {
+        !self.significant && (self.before.min(self.after) > 0 || self.before + self.after < LEAST_SAMPLES)
+    }
+
     pub fn excess(&self) -> f64 {
         self.after as f64 - self.expected
     }
@@ -48,6 +53,8 @@ pub struct Diff {
     pub common_ratio: f64,
     /// One function has nearly all samples, so nothing shows how fast the machine ran.
     pub lacks_yardstick: bool,
+    /// The share of the samples in functions that both sides have.
+    pub matched: f64,
 }
 
 impl Diff {
@@ -66,7 +73,8 @@ impl Diff {
         let all = totals(&rows, |_| true);
         let is_tested = |row: &Change| row.before + row.after >= LEAST_SAMPLES;
         let tests = rows.iter().filter(|row| is_tested(row)).count() as f64;
-        let mut judge = Judge { all, unchanged: all, rate_ratio, burst, spread: 1.0 };
+        let shared = totals(&rows, Change::is_yardstick);
+        let mut judge = Judge { all, unchanged: shared, rate_ratio, burst, spread: 1.0 };
         judge.spread = judge.spread(&rows);
         loop {
             let suspects = rows.iter_mut().filter(|row| !row.significant && is_tested(row));
@@ -74,9 +82,9 @@ impl Diff {
             let suspects = suspects.filter(|(verdict, _)| two_tails(verdict.sigmas) * tests < FALSE_ALARMS);
             let Some((verdict, row)) = suspects.max_by(|a, b| a.0.blame.total_cmp(&b.0.blame)) else { break };
             (row.significant, row.sigmas) = (true, verdict.sigmas);
-            judge.unchanged = totals(&rows, |row| !row.significant);
+            judge.unchanged = totals(&rows, Change::is_yardstick);
         }
-        let whole = Judge { unchanged: all, ..judge };
+        let whole = Judge { unchanged: shared, ..judge };
         let lacks_yardstick =
             rows.iter().any(|row| whole.yardstick(&Change { significant: false, ..row.clone() }).is_none());
         let common_ratio =
@@ -88,14 +96,29 @@ impl Diff {
         }
         let rank = |row: &Change| if row.significant { row.excess().abs() + 1e9 } else { row.sigmas.abs() };
         rows.sort_by(|a, b| rank(b).total_cmp(&rank(a)).then(b.after.cmp(&a.after)));
-        Self { rows, before: all.0 as u64, after: all.1 as u64, rate_ratio, common_ratio, lacks_yardstick }
+        Self {
+            rows,
+            before: all.0 as u64,
+            after: all.1 as u64,
+            rate_ratio,
+            common_ratio,
+            lacks_yardstick,
+            matched: (shared.0 + shared.1) / (all.0 + all.1).max(1.0),
+        }
     }
 
     /// The functions that are significantly slower by more than a share of their time before, and
     /// by at least a hundredth of the program's.
     pub fn regressions(&self, limit: f64) -> impl Iterator<Item = &Change> {
         let least = self.after as f64 / 100.0;
-        self.rows.iter().filter(move |row| row.significant && row.excess() > least.max(row.expected * limit))
+        let changed = || self.rows.iter().filter(|row| row.significant);
+        // A function that was renamed, or split off another, is new but costs nothing more.
+        let gone: f64 = changed().filter(|row| row.excess() < 0.0).map(|row| -row.excess()).sum();
+        let new: f64 = changed().filter(|row| row.before == 0).map(Change::excess).sum();
+        changed().filter(move |row| match row.before {
+            0 => new - gone > least.max(gone * limit).max(4.0 * (new + gone).sqrt()),
+            _ => row.excess() > least.max(row.expected * limit),
+        })
     }
 }
 
@@ -120,11 +143,10 @@ struct Verdict {
 impl Judge {
     /// The samples of the unchanged functions other than this one, if they are enough.
     fn yardstick(&self, row: &Change) -> Option<(f64, f64)> {
-        let own = if row.significant { (0.0, 0.0) } else { (row.before as f64, row.after as f64) };
+        let own = if row.is_yardstick() { (row.before as f64, row.after as f64) } else { (0.0, 0.0) };
         let rest = (self.unchanged.0 - own.0, self.unchanged.1 - own.1);
         let is_enough = |rest: f64, all: f64| rest >= YARDSTICK.0.max(all * YARDSTICK.1);
-        let is_minor = rest.0 >= own.0.max(1.0) && rest.1 >= own.1.max(1.0);
-        (is_minor || is_enough(rest.0, self.all.0) && is_enough(rest.1, self.all.1)).then_some(rest)
+        (is_enough(rest.0, self.all.0) && is_enough(rest.1, self.all.1)).then_some(rest)
     }
 
     fn verdict(&self, row: &Change) -> Verdict {
@@ -237,6 +259,21 @@ mod tests {
                 assert!((diff.common_ratio - 1.0).abs() < 0.1, "{}", diff.common_ratio);
             }
         }
+    }
+
+    #[test]
+    fn a_renamed_function_is_no_regression_and_no_yardstick() {
+        let diff = |counts: &[(u64, u64)]| {
+            Diff::of(
+                counts.iter().map(|&(before, after)| Change { before, after, ..Change::default() }).collect(),
+                1.0,
+                0.0,
+            )
+        };
+        assert_eq!(diff(&[(1000, 0), (0, 1030), (500, 490)]).regressions(0.1).count(), 0);
+        assert_eq!(diff(&[(1000, 0), (0, 1500), (500, 490)]).regressions(0.1).count(), 1);
+        let unrelated = diff(&[(600, 0), (200, 0), (0, 600), (0, 200), (1, 2)]);
+        assert!(unrelated.common_ratio == 1.0 && unrelated.matched < 0.01 && flagged(&unrelated).len() == 4);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Builder, Filter, Profile};
 use crate::binary::Locator;
@@ -84,6 +84,15 @@ pub fn read(mut input: impl Read + Seek + Send, locator: &mut Locator, options: 
             "it is no recording; ripprof opens .rip, .etl, .etl.zip, .vspx, .diagsession and perf.data files"
         );
     };
+    if let Some(wanted) =
+        options.event.as_ref().filter(|_| rip::recognise(&start) || perf::file::recognise(&start))
+    {
+        let own = profile.info.event.as_deref().unwrap_or("timer");
+        ensure!(
+            own.eq_ignore_ascii_case(wanted),
+            "its samples are of {own}, not of {wanted}; leave out --event"
+        );
+    }
     if let Some(folder) = &unpacked {
         locator.add_folder(folder.path());
     }

@@ -160,6 +160,14 @@ impl Profile {
             bail!("there are no samples to show; {}", self.why_empty())
         };
         let Some(wanted) = wanted else { return Ok(first) };
+        let address = wanted.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let holds = |id: &&FunctionId| {
+            let mut blocks = self.body(**id).into_iter().flat_map(|(_, body)| &body.blocks);
+            blocks.any(|block| address.is_some_and(|at| at.wrapping_sub(block.start.0) < block.size))
+        };
+        if let Some(&found) = hottest.iter().find(holds) {
+            return Ok(found);
+        }
         let candidates = hottest
             .iter()
             .map(|&id| (id, self.functions[id].name.as_str(), self.functions[id].module_name.as_str()));
@@ -178,6 +186,19 @@ impl Profile {
             Some((id, _)) => Ok(id),
             None => host().ok_or_else(|| self.no_such_function(wanted)),
         }
+    }
+
+    /// The other functions that `wanted` names as well as the chosen one, as overloads are, and how to get each.
+    pub fn rivals(&self, chosen: FunctionId, wanted: &str) -> impl Iterator<Item = String> {
+        let fit =
+            move |id: FunctionId| fit(&self.functions[id].name, &self.functions[id].module_name, wanted);
+        let rivals = self
+            .hottest()
+            .into_iter()
+            .filter(move |&id| id != chosen && fit(id) == fit(chosen) && fit(id) != Fit::None);
+        rivals.filter_map(|id| {
+            Some(format!("{} (-f {})", self.functions[id].name, self.body(id)?.1.blocks.first()?.start))
+        })
     }
 
     fn no_such_function(&self, wanted: &str) -> anyhow::Error {

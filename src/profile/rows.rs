@@ -1,13 +1,14 @@
 //! The samples added up by function, instruction, line, module, process or thread.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::annotate::{Annotation, Costs};
-use super::{FunctionId, Profile};
+use super::{Function, FunctionId, Profile};
 use crate::event::Svma;
 use crate::event::entry::{FrameId, FrameKind, ThreadId};
 
@@ -33,6 +34,9 @@ pub struct Row {
     pub total: u64,
     /// The share of `own` is within this many percentage points, 19 times in 20.
     pub margin: f64,
+    /// Of a line: its samples once each is moved to the instruction that ran just before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributed: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,7 +86,10 @@ pub fn rows(profile: &Profile, by: By, top: usize) -> (Vec<Row>, usize) {
     let pid = |thread| Some(profile.processes[process(thread).index()].pid);
     let mut rows = match by {
         By::Function => by_frame(profile, true, |frame| profile.function_of(frame), named),
-        By::Line => by_frame(profile, true, |frame| (profile.function_of(frame), place(frame)), placed),
+        By::Line => attribute(
+            profile,
+            by_frame(profile, true, |frame| (profile.function_of(frame), place(frame)), placed),
+        ),
         By::Module => {
             let module = |frame| &profile.functions[profile.function_of(frame)].module_name;
             let row =
@@ -184,6 +191,39 @@ fn by_thread<K: Hash + Eq>(
         row.total = row.own;
     }
     rows.into_values().collect()
+}
+
+/// Adds the attributed samples to rows by line, and a row for each line that has only those.
+fn attribute(profile: &Profile, mut rows: Vec<Row>) -> Vec<Row> {
+    let (costs, mut lines) = (Costs::new(profile), FxHashMap::<_, u64>::default());
+    let functions: BTreeSet<FunctionId> =
+        rows.iter().filter(|row| row.own > 0).filter_map(|row| row.function).collect();
+    for function in functions {
+        let annotation = Annotation::new(profile, &costs, function);
+        for (index, instruction) in
+            annotation.instructions.iter().enumerate().filter(|(_, one)| one.attributed > 0)
+        {
+            let (file, line) = annotation.locations(index).first().map_or(("", 0), |at| (at.file, at.line));
+            *lines.entry((Some(function), Some(file.to_owned()), Some(line))).or_default() +=
+                instruction.attributed;
+        }
+    }
+    for row in &mut rows {
+        row.attributed = lines.remove(&(row.function, row.file.clone(), row.line)).or(Some(0));
+    }
+    rows.extend(lines.into_iter().filter_map(|((function, file, line), samples)| {
+        let Function { name, module_name, .. } = profile.functions[function?].clone();
+        Some(Row {
+            name,
+            module: module_name,
+            function,
+            file,
+            line,
+            attributed: Some(samples),
+            ..Row::default()
+        })
+    }));
+    rows
 }
 
 fn add_instructions(profile: &Profile, rows: &mut [Row]) {

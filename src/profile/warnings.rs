@@ -25,6 +25,9 @@ impl Profile {
                 "{lost} samples or events were lost ({share:.1}%); a lower -F or --no-stacks loses fewer."
             ));
         }
+        if self.losses.late > samples.max(20) {
+            warnings.push("Most samples were not taken in time, so CPU time is understated and shares can be off by more than their margin; lower -F, or use another source.".into());
+        }
         warnings.extend(self.notes.iter().cloned());
         if !self.info.has_threads && samples > 0 {
             warnings.push(format!("The {} source has no threads, times or stacks.", self.info.source));

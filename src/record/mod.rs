@@ -25,6 +25,9 @@ use crate::view::style::tell_note;
 /// How often the file is brought up to date, which is the most that a killed recorder loses.
 const FLUSH_NS: u64 = 500_000_000;
 
+/// A command that ends with fewer has most likely failed to start.
+const FEW_SAMPLES: u64 = 10;
+
 pub struct Recording {
     pub profile: Profile,
     pub path: PathBuf,
@@ -53,7 +56,10 @@ pub fn record(
     let mut written = Ok(());
     // The first rounds are short, so that the file has its name early and a silent source shows soon.
     let mut round = FLUSH_NS / 4;
-    let commit = |output: &mut Output| {
+    let commit = |output: &mut Output, samples: u64| {
+        if let Some(old) = output.spare_earlier(samples < FEW_SAMPLES) {
+            tell_note(&format!("the earlier {} is now {}", output.path.display(), old.display()));
+        }
         if let Err(error) = output.commit() {
             tell_note(&format!(
                 "the recording cannot take its name ({error}), and stays {}",
@@ -64,18 +70,18 @@ pub fn record(
     while written.is_ok() && session.run(end.min(os::now() + round), &mut tracker)? && os::now() < end {
         written = tracker.store().flush();
         if tracker.samples() > 0 && written.is_ok() {
-            commit(&mut output);
+            commit(&mut output, u64::MAX);
             round = FLUSH_NS;
         }
     }
     session.stop(&mut tracker)?;
     stopped();
-    let mut writer = tracker.into_store();
+    let (samples, mut writer) = (tracker.samples(), tracker.into_store());
     written = written.and_then(|()| writer.flush());
     if let (Err(error), false) = (&written, output.is_committed()) {
         return Err(anyhow!("{error}").context(cannot_write(&output)));
     }
-    commit(&mut output);
+    commit(&mut output, samples);
 
     let file =
         File::open(&output.path).with_context(|| format!("cannot read {} back", output.path.display()))?;

@@ -1,10 +1,12 @@
 //! The file being written. It takes its name only once it is worth more than what had that name.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::format::rip;
 
 pub struct Output {
     pub path: PathBuf,
@@ -39,6 +41,16 @@ impl Output {
     pub fn commit(&mut self) -> io::Result<()> {
         let Some(draft) = self.draft.take() else { return Ok(()) };
         fs::rename(&draft, &self.path).inspect_err(|_| self.path = draft)
+    }
+
+    /// Moves the file that this one will replace to its name with `.old`, if it is no recording or
+    /// this one is worthless. Returns that name.
+    pub fn spare_earlier(&self, is_worthless: bool) -> Option<PathBuf> {
+        let (mut start, mut old) = (Vec::new(), self.path.clone().into_os_string());
+        File::open(self.draft.as_ref().and(Some(&self.path))?).ok()?.take(64).read_to_end(&mut start).ok()?;
+        old.push(".old");
+        let is_precious = !start.is_empty() && (is_worthless || !rip::recognise(&start));
+        (is_precious && fs::rename(&self.path, &old).is_ok()).then(|| old.into())
     }
 
     pub fn is_committed(&self) -> bool {

@@ -141,11 +141,17 @@ impl<'a> Session<'a> {
                         Some(Running { name, source, cpu_before, overdue_since: None, _shield: shield });
                     self.announce(tracker);
                     if !failures.is_empty() && !self.is_quiet {
-                        tell_note(&format!("using {name}, because {}", failures.join("; and ")));
+                        let reasons = failures.join("; and ").replace(&format!("; use --source {name}"), "");
+                        tell_note(&format!("using {name}, because {reasons}"));
                     }
                     return Ok(());
                 }
-                Err(error) => failures.push(format!("{name} cannot start: {error:#}")),
+                Err(error) => {
+                    failures.iter_mut().for_each(|earlier| {
+                        *earlier = earlier.replace(&format!("; use --source {name}"), "")
+                    });
+                    failures.push(format!("{name} cannot start: {error:#}"));
+                }
             }
         }
         Err(anyhow!(failures.join("; and ")))

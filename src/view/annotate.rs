@@ -75,8 +75,14 @@ pub fn text(
                 .add(verdict, Style::Plain),
         );
     }
+    let own_file = annotation.culprit().and_then(|(index, _)| Some(annotation.locations(index).last()?.file));
     let notes = [
-        (!annotation.has_code).then(|| "The recording lacks this code, so only sampled addresses are shown; --symbols can supply the binary.".into()),
+        (!annotation.has_code).then(|| {
+            let cure = if annotation.module.starts_with('[') { "" } else { "; --symbols can supply the binary" };
+            format!("The recording lacks this code, so only sampled addresses are shown and none is attributed{cure}.")
+        }),
+        own_file.filter(|file| extent != Extent::Hottest && sources.file(file).is_none())
+            .map(|file| format!("{file} was not found; --source-map FROM=TO says where it is now.")),
         annotation.instructions.iter().any(|instruction| instruction.grouped > 0).then(|| "~ marks samples that are only known to lie in four bytes from about there.".into()),
         (extent != Extent::Hottest && annotation.has_code).then(|| {
             "An interrupt finds the next instruction to run (raw); attributed moves that to the one that ran just before.".into()

@@ -25,8 +25,16 @@ pub fn warnings([before, after]: [&Profile; 2], diff: &Diff) -> Vec<String> {
     let own = [
         (differ, "The two were recorded with different sources or events, which alone can move the shares."),
         (
-            diff.lacks_yardstick,
-            "One function has nearly all the samples, so its change cannot be told from the machine's.",
+            diff.matched < 0.5,
+            "Most samples lie in functions that only one side has; check that both are of one program, with symbols.",
+        ),
+        (
+            diff.lacks_yardstick && diff.matched >= 0.5,
+            "Too few samples lie outside the hottest function to tell its change from the machine's.",
+        ),
+        (
+            (diff.common_ratio / diff.rate_ratio).ln().abs() > 0.2,
+            "Most of the program changed alike, which is taken for the machine or the amount of work. If both were the same, go by the overall change.",
         ),
     ];
     own.into_iter().filter(|warning| warning.0).map(|warning| warning.1.to_owned()).chain(sides).collect()

@@ -56,8 +56,10 @@ pub fn text(profile: &Profile, by: By, (rows, all): (&[Row], usize), columns: us
         lines.extend(rows_table(profile, by, rows, columns));
     }
     if all > rows.len() {
-        let rest =
-            percent(profile.samples() - rows.iter().map(|row| row.own).sum::<u64>(), profile.samples());
+        let rest = percent(
+            profile.samples() - rows.iter().map(|row| row.attributed.unwrap_or(row.own)).sum::<u64>(),
+            profile.samples(),
+        );
         lines.push(Line::prose(
             format!("… and {} more with {rest}; --top 0 shows all", all - rows.len()),
             Style::Dim,
@@ -71,7 +73,8 @@ pub fn rows_table(profile: &Profile, by: By, rows: &[Row], room: usize) -> Vec<L
     use Column::{Fixed, Number, Text};
     type Value<'a> = &'a dyn Fn(&Row) -> Cell;
     let samples = profile.samples();
-    let heat = |row: &Row| Style::heat(share(row.own, samples));
+    let weight = |row: &Row| row.attributed.unwrap_or(row.own);
+    let heat = |row: &Row| Style::heat(share(weight(row), samples));
     let plain = |text: Option<String>| (text.unwrap_or_default(), Style::Plain);
     let place = |row: &Row| {
         let place = row.file.as_deref().zip(row.line).filter(|(file, _)| !file.is_empty());
@@ -84,11 +87,14 @@ pub fn rows_table(profile: &Profile, by: By, rows: &[Row], room: usize) -> Vec<L
         By::Thread => "thread",
         _ => "function",
     };
-    let all: [(bool, Column, Value<'_>); 13] = [
-        (true, Number("self"), &|row| (percent(row.own, samples), heat(row))),
+    let all: [(bool, Column, Value<'_>); 14] = [
+        (by == By::Line, Number("attributed"), &|row| (percent(weight(row), samples), heat(row))),
+        (true, Number("self"), &|row| {
+            (percent(row.own, samples), if by == By::Line { Style::Plain } else { heat(row) })
+        }),
         (true, Number("±"), &|row| (format!("{:.1}", row.margin), Style::Dim)),
         (room >= 100 && by != By::Instruction, Fixed(""), &|row| {
-            (style::bar(share(row.own, samples), 10), heat(row))
+            (style::bar(share(weight(row), samples), 10), heat(row))
         }),
         (true, Number("samples"), &|row| (grouped(row.own), Style::Plain)),
         (
@@ -122,7 +128,7 @@ pub fn csv(out: &mut impl Write, by: By, rows: &[Row]) -> io::Result<()> {
     let extra: &[&str] = match by {
         By::Function | By::Module => &[],
         By::Instruction => &["address", "text", "file", "line"],
-        By::Line => &["file", "line"],
+        By::Line => &["file", "line", "attributed"],
         By::Process => &["pid"],
         By::Thread => &["pid", "tid"],
     };

@@ -164,6 +164,20 @@ fn debug_files_are_found_by_link_build_id_and_debuginfod() {
 }
 
 #[test]
+fn an_unstripped_copy_names_a_stripped_program() {
+    let lab = Lab::new();
+    std::fs::create_dir(lab.path("kept")).unwrap();
+    succeed(&mut lab.tool("cc", &["-O2", "-g", "-Wl,--build-id", &fixture("divide.c"), "-o", "kept/divide"]));
+    succeed(&mut lab.tool("strip", &["kept/divide", "-o", "divide"]));
+    lab.run(&["record", "./divide", "60"]);
+    assert_eq!(share(&lab.report(), "hot_loop", "self"), 0.0);
+    for place in ["kept", "kept/divide"] {
+        assert!(share(&lab.json(&["report", "--symbols", place]), "hot_loop", "self") > 0.5, "{place}");
+    }
+    assert_has(&lab.run(&["report", "--symbols", "absent"]).err, "does not exist");
+}
+
+#[test]
 fn split_dwarf_gives_inline_frames() {
     let lab = Lab::new();
     compile(&lab, &["-gsplit-dwarf"]);

@@ -54,6 +54,20 @@ fn text_json_and_csv_agree_for_every_kind_of_row() {
     }
 }
 
+/// [23]
+#[test]
+fn a_line_has_the_samples_that_annotate_attributes_to_it() {
+    let (lab, file) = (Lab::new(), fixture("v1-windows.rip"));
+    let (report, annotation) = (lab.json(&["report", &file, "--by", "line"]), lab.json(&["annotate", &file]));
+    assert_eq!(sum(&report["rows"], "attributed"), number(&report["samples"]));
+    for row in list(&report["rows"]).iter().filter(|row| row["name"] == "hot_loop") {
+        let own = list(&annotation["instructions"]).iter().filter(|one| one["line"] == row["line"]);
+        assert_eq!(own.map(|one| number(&one["attributed"])).sum::<f64>(), number(&row["attributed"]));
+    }
+    assert_has(lab.run(&["report", &file, "--by", "line"]).out.lines().nth(3).unwrap(), "divide.c:5");
+    assert_has(&lab.fail(&["report", &file, "--event", "cycles"]), "leave out --event");
+}
+
 #[test]
 fn filters_split_the_samples() {
     let (lab, file) = (Lab::new(), fixture("v1-linux.rip"));

@@ -161,6 +161,10 @@ fn the_divide_is_named_and_all_views_agree() {
             sum(&annotation["instructions"], "attributed")
         );
         assert_eq!(list(&annotation["loops"]).len(), 1);
+        assert_eq!(
+            lab.json(&["annotate", "-f", text(&divide["address"])])["function"],
+            annotation["function"]
+        );
         assert_has(&lab.run(&["annotate"]).out, "Costliest: div");
     }
     lab.record(&[], &["spin", "0.7"]);
@@ -175,6 +179,25 @@ fn the_divide_is_named_and_all_views_agree() {
         let own = share(&report, text(&annotation["function"]), "self") * number(&report["samples"]);
         assert_near(own, sum(&annotation["instructions"], "samples"), 1e-6, by);
     }
+}
+
+#[test]
+fn what_a_recording_should_not_replace_is_kept() {
+    let lab = Lab::new();
+    lab.write("profile.rip", "notes");
+    // Windows finds a program in the current folder by its bare name.
+    let program = lab.write(&format!("here{}", std::env::consts::EXE_SUFFIX), "");
+    std::fs::copy(workload(), program).unwrap();
+    assert_has(
+        &lab.run(&["record", if cfg!(windows) { "here" } else { "./here" }, "spin", "0.3"]).err,
+        "is now profile.rip.old",
+    );
+    lab.record(&[], &["spin", "0.3"]);
+    assert_eq!(lab.read("profile.rip.old"), b"notes");
+    let (earlier, ran) =
+        (lab.read("profile.rip"), lab.ripprof(&["record", "-F", "20", &workload(), "nonsense"]).output());
+    assert_has(&Ran::of(ran.unwrap()).err, "ended with status 101");
+    assert!(cfg!(windows) || lab.read("profile.rip.old") == earlier);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
@@ -39,7 +40,14 @@ impl Target {
     /// Makes the process, which runs nothing of the command until [`Self::release`].
     pub fn launch(command: &[OsString], streams: Streams) -> Result<Self> {
         let (program, arguments) = command.split_first().context("the command is empty")?;
-        let mut command = Command::new(program);
+        // As cmd does, and Rust does not, look in the current folder first.
+        let mut with_extension = program.clone();
+        with_extension.push(".exe");
+        let is_here = |name: &OsString| Path::new(name).is_file() && Path::new(name).extension().is_some();
+        let here = [program, &with_extension]
+            .into_iter()
+            .find(|name| is_here(name) && Path::new(name).iter().count() == 1);
+        let mut command = Command::new(here.map_or(program.clone(), |name| Path::new(".").join(name).into()));
         command.args(arguments).creation_flags(CREATE_SUSPENDED);
         if streams == Streams::Discarded {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -109,8 +109,8 @@ pub fn symbols(bench: &Bench) -> Result<()> {
     fs::write(bench.path("spread.rip"), recording.end())?;
     ensure!(bench.report("spread.rip")?["modules"][0]["symbols"] == "lines", "the PDB was not used");
     state(
-        "Seconds for a report by line on 100,000 addresses in `python312.pdb`",
-        time(bench, "RIPPROF report spread.rip --by line")?.0,
+        "Seconds for names, lines and a report of 100,000 addresses in `python312.pdb`",
+        time(bench, "RIPPROF report spread.rip")?.0,
     );
     Ok(())
 }
