@@ -155,9 +155,10 @@ impl Locator {
             self.places.iter().flat_map(|place| Some(place).zip(build_id.and(safe_name(&module.path))))
         {
             if let Place::Folder(folder) = place {
-                let paths = [folder.join(format!("{own}.debug")), folder.join(own)];
+                let paths = [Some(folder.join(format!("{own}.debug"))), binary.map(|_| folder.join(own))];
                 let paths = paths
                     .into_iter()
+                    .flatten()
                     .chain(Some(folder.clone()).filter(|file| file.file_stem() == Some(own.as_ref())));
                 let adds = |path: &PathBuf| {
                     let object = FileBytes::open(path).ok();

@@ -79,7 +79,7 @@ pub fn text(
     let notes = [
         (!annotation.has_code).then(|| {
             let cure = if annotation.module.starts_with('[') { "" } else { "; --symbols can supply the binary" };
-            format!("The recording lacks this code, so only sampled addresses are shown and none is attributed{cure}.")
+            format!("The recording lacks this code, so only sampled addresses are shown{cure}.")
         }),
         own_file.filter(|file| extent != Extent::Hottest && sources.file(file).is_none())
             .map(|file| format!("{file} was not found; --source-map FROM=TO says where it is now.")),
