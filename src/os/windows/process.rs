@@ -10,9 +10,10 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 use windows_sys::Win32::System::Threading::{
-    GetProcessTimes, GetThreadDescription, IsWow64Process, OpenProcess, OpenThread,
+    GetProcessTimes, GetThreadDescription, GetThreadTimes, IsWow64Process, OpenProcess, OpenThread,
     PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_VM_READ,
-    QueryFullProcessImageNameW, THREAD_QUERY_LIMITED_INFORMATION, WaitForSingleObject,
+    QueryFullProcessImageNameW, THREAD_QUERY_INFORMATION, THREAD_QUERY_LIMITED_INFORMATION,
+    WaitForSingleObject,
 };
 
 use super::{narrow, ntdll_function, own};
@@ -78,6 +79,17 @@ impl Process {
 
     pub fn times(&self) -> Times {
         Times::of(&self.handle, GetProcessTimes).unwrap_or_default()
+    }
+
+    /// In units of 100 ns. Wine gives the caller's own time for every process, but knows each thread's.
+    pub fn user_time(&self) -> u64 {
+        if !super::is_wine() {
+            return self.times().user;
+        }
+        let Ok(process) = Self::open(self.pid) else { return 0 };
+        let next = |previous: Option<&OwnedHandle>| process.next_thread(previous, THREAD_QUERY_INFORMATION);
+        let threads = std::iter::successors(next(None), |previous| next(Some(previous)));
+        threads.filter_map(|thread| Times::of(&thread, GetThreadTimes)).map(|times| times.user).sum()
     }
 
     pub fn is_32_bit(&self) -> bool {

@@ -127,7 +127,7 @@ impl Target {
         let ticks = if self.process.is_some() {
             let processes =
                 self.processes().into_iter().filter_map(|pid| Process::open_with(pid, WATCH).ok());
-            processes.map(|process| process.times().user).sum()
+            processes.map(|process| process.user_time()).sum()
         } else {
             let [mut idle, mut kernel, mut user] = [FILETIME::default(); 3];
             // SAFETY: the pointers are to live values.

@@ -209,7 +209,7 @@ fn silence_is_noticed_during_the_run() {
         name: "suspend",
         start: Box::new(|settings, target, sink| Kind::Suspend.start(settings, target, sink)),
     };
-    let profile = record(vec![etw(), suspend], settings(), &spinner.0, 9.0).unwrap();
-    assert!(profile.info.source == "suspend" && profile.samples() > 0);
+    let profile = record(vec![etw(), suspend], settings(), &spinner.0, 6.0).unwrap();
+    assert!(profile.info.source == "suspend" && profile.samples() > 0, "{profile:?}");
     machine.assert_clean(&[]);
 }

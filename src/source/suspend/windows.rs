@@ -46,6 +46,7 @@ pub struct Thread {
 struct Watched {
     process: Process,
     is_32_bit: bool,
+    is_sampled: bool,
     code: CodeMap,
     /// The place in the process's list of threads after which new ones appear.
     newest: Option<Rc<OwnedHandle>>,
@@ -122,6 +123,7 @@ impl Host {
                 let (code, stubs) = Default::default();
                 Some(Watched {
                     is_32_bit: process.is_32_bit(),
+                    is_sampled: false,
                     process,
                     code,
                     newest: None,
@@ -211,6 +213,10 @@ impl Host {
             None if !process::wait(&thread.handle, Duration::from_millis(1)) => return Stop::Failed,
             _ => return Stop::Skipped,
         };
+        // Nor does Wine know its name before.
+        if !std::mem::replace(&mut watched.is_sampled, true) {
+            sink.event(watched.process.event());
+        }
         if thread.naming.is_due() {
             thread.naming.done(os::now(), NAME_INTERVAL.min(capture.at.saturating_sub(self.copier.origin)));
             if let Some(name) = process::thread_name(&thread.handle) {
