@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::sources::Sources;
 use super::style::{self, Line, Style};
-use super::{arrows, grouped, percent, share};
+use super::{arrows, grouped, percent, several, share};
 use crate::event::file_name;
 use crate::event::symbols::Location;
 use crate::profile::annotate::{Annotation, Instruction, Loop};
@@ -43,9 +43,9 @@ pub fn text(
     room: usize,
 ) -> Vec<Line> {
     let figures = format!(
-        " · {} · {} samples, {} of all",
+        " · {} · {}, {} of all",
         annotation.module,
-        grouped(annotation.samples),
+        several(annotation.samples, "sample"),
         percent(annotation.samples, all_samples)
     );
     let mut lines = vec![Line::prose(annotation.name, Style::Bold).add(figures, Style::Dim), Line::default()];
@@ -186,13 +186,13 @@ fn rows(annotation: &Annotation<'_>, shown: &[bool], extent: Extent, sources: &m
 
 fn loop_line(annotation: &Annotation<'_>, found: &Loop) -> Line {
     let below = if found.below > 0 {
-        format!(", and {} samples below it", grouped(found.below))
+        format!(", and {} below it", several(found.below, "sample"))
     } else {
         String::new()
     };
-    let (length, share) =
-        (found.range.end() - found.range.start() + 1, percent(found.samples, annotation.samples));
-    Line::of(format!("loop of {length} instructions: {share} of the function{below}"), Style::Accent)
+    let length = several(found.range.clone().count() as u64, "instruction");
+    let share = percent(found.samples, annotation.samples);
+    Line::of(format!("loop of {length}: {share} of the function{below}"), Style::Accent)
 }
 
 /// The lines of an inline chain, outermost first, from where it parts from the one before.

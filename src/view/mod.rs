@@ -22,6 +22,11 @@ pub fn grouped(count: u64) -> String {
     groups.join(",")
 }
 
+/// "1 sample", "1,024 samples".
+pub fn several(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn share(count: u64, of: u64) -> f64 {
     count as f64 / of.max(1) as f64
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::style::{self, Line, Style};
 use super::table::{Cell, Column, table};
-use super::{grouped, percent, share};
+use super::{grouped, percent, several, share};
 use crate::event::file_name;
 use crate::profile::Profile;
 use crate::profile::rows::{By, Row};
@@ -27,7 +27,7 @@ pub fn heading(profile: &Profile) -> Line {
         Some(info.target.clone()).filter(|target| !target.is_empty()),
     ];
     let parts: String = parts.into_iter().flatten().map(|part| format!(" · {part}")).collect();
-    Line::prose(format!("{} samples", grouped(samples)), Style::Bold).add(parts, Style::Dim)
+    Line::prose(several(samples, "sample"), Style::Bold).add(parts, Style::Dim)
 }
 
 pub fn warnings(profile: &Profile) -> Vec<Line> {

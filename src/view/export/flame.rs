@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::profile::Profile;
 use crate::profile::tree::Tree;
-use crate::view::{grouped, markup, percent, report, style};
+use crate::view::{markup, percent, report, several, style};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -54,7 +54,7 @@ pub fn svg(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
             (hash(label.module) % 50, 62 + hash(label.name) % 12 + 10 * u32::from(label.is_inlined));
         let (name, module) = (markup(label.name), markup(label.module));
         let inlined = if label.is_inlined { ", inlined" } else { "" };
-        let figures = format!("{} samples, {}", grouped(node.total), percent(node.total, samples));
+        let figures = format!("{}, {}", several(node.total, "sample"), percent(node.total, samples));
         let room = ((width - 6.0) / CHARACTER) as usize;
         writeln!(
             out,
