@@ -50,8 +50,9 @@ pub fn record(
     let writer = Writer::new(file).with_context(|| cannot_write(&output))?;
     let mut tracker = Tracker::new(writer, locator, true);
     session.start(&mut tracker)?;
+    let started = os::now();
     let end = duration.map_or(u64::MAX, |duration| {
-        os::now().saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+        started.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX))
     });
     let mut written = Ok(());
     // The first rounds are short, so that the file has its name early and a silent source shows soon.
@@ -69,8 +70,9 @@ pub fn record(
     };
     while written.is_ok() && session.run(end.min(os::now() + round), &mut tracker)? && os::now() < end {
         written = tracker.store().flush();
-        if tracker.samples() > 0 && written.is_ok() {
-            commit(&mut output, u64::MAX);
+        let enough = if os::now() - started < FLUSH_NS { FEW_SAMPLES } else { 1 };
+        if tracker.samples() >= enough && written.is_ok() {
+            commit(&mut output, tracker.samples());
             round = FLUSH_NS;
         }
     }

@@ -49,6 +49,7 @@ impl Lab {
             "COLUMNS",
             "NO_COLOR",
             "CLICOLOR_FORCE",
+            "RUST_BACKTRACE",
         ] {
             command.env_remove(name);
         }
