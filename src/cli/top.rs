@@ -55,6 +55,8 @@ impl Top {
             session.is_quiet = true;
             session
         };
+        // No interrupt ends the program before the terminal is given back and a launched target is gone.
+        let shield = Shield::raise();
         let (sender, rounds) = mpsc::sync_channel(4);
         let (sampled, shown) = std::thread::scope(|scope| {
             let screen = scope.spawn(|| show(rounds, &self.symbols));
@@ -69,6 +71,7 @@ impl Top {
         });
         let has_ended = target.has_ended();
         target.terminate();
+        drop(shield);
         sampled?;
         let profile =
             shown.map_err(|_| anyhow!("the screen failed"))?.context("cannot use the terminal")?.profile;
@@ -89,12 +92,12 @@ impl Top {
     }
 }
 
-/// The terminal, taken over. Dropping it gives it back, and no interrupt ends the program before that.
-struct FullScreen(#[allow(dead_code)] Shield);
+/// The terminal, taken over. Dropping it gives it back.
+struct FullScreen;
 
 impl FullScreen {
     fn enter() -> io::Result<Self> {
-        let guard = Self(Shield::raise());
+        let guard = Self;
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen, cursor::Hide).map(|()| guard)
     }

@@ -54,7 +54,10 @@ fn top_shows_functions_and_code_and_restores_the_terminal_on_every_exit() {
             _ => {}
         }
         let screen = tmux.wait_for("over");
-        assert!(screen.contains("status 0") && lab.read("before") == lab.read("after"), "{ending}: {screen}");
+        // The second signal may come once the terminal is back, and then ends the program at once.
+        let has_ended_well =
+            screen.contains("status 0") || ending == "signal" && screen.contains("status 130");
+        assert!(has_ended_well && lab.read("before") == lab.read("after"), "{ending}: {screen}");
         assert_eq!(tmux.run(&["display", "-p", "#{alternate_on}#{cursor_flag}"]).trim(), "01");
     }
 }
