@@ -146,7 +146,8 @@ mod tests {
                     1
                 );
             }
-            for _ in 0..400 {
+            // Wine is slow to say that a file does not exist.
+            for _ in 0..if cfg!(windows) { 100 } else { 400 } {
                 let mut input = seed.clone();
                 for _ in 0..random.u8(1..5) {
                     let at = random.usize(..input.len());

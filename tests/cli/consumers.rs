@@ -37,7 +37,7 @@ fn browse(lab: &Lab, script: &str, page: &str, expected: Value) {
 #[ignore = "needs Go"]
 fn pprof_has_our_totals() {
     with_exports("pprof", |lab, report| {
-        // Go keeps the pprof that it builds in the user's cache.
+        // A newer Go builds pprof first, and keeps it in the user's cache.
         let mut go = lab.tool("go", &["tool", "pprof", "-top", "-noinlines", "-sample_index=samples", "out"]);
         let top = succeed(go.env_remove("XDG_CACHE_HOME")).out;
         assert_has(&top, &format!("of {} total", report["samples"]));
@@ -116,17 +116,20 @@ fn the_firefox_profiler_has_our_totals() {
         let cli = |arguments: &[&str]| {
             let mut command = lab.tool(project("tests/web/node_modules/.bin/profiler-cli"), arguments);
             command
+                .args(["--session", "ours"])
                 .env("PROFILER_CLI_SESSION_DIR", lab.path("sessions"))
                 .env("PROFILER_CLI_NO_SYMBOLICATE", "1");
             Ran::of(command.output().unwrap())
         };
+        // It waits only half a second for its daemon, which on a busy machine starts after that.
         let loaded = cli(&["load", "out"]);
+        assert!(loaded.status == Some(0) || loaded.err.contains("did not become ready"), "{loaded:?}");
+        wait_until(|| cli(&["profile", "info"]).status == Some(0));
         let threads = list(&lab.json(&["report", "--by", "thread"])["rows"]).len();
         let lists: Vec<Ran> = (0..threads)
             .map(|id| cli(&["thread", "functions", "--json", "--thread", &format!("t-{id}")]))
             .collect();
         cli(&["stop"]);
-        assert_eq!(loaded.status, Some(0), "{loaded:?}");
         assert_eq!(
             lists.iter().map(|ran| sum(&ran.json()["functions"], "selfSamples")).sum::<f64>(),
             number(&report["samples"])
