@@ -28,8 +28,9 @@ once() {
 
 install_packages() {
     local absent=()
-    for package in wine wine64 wine32:i386 gcc-mingw-w64-x86-64-win32 gcc-mingw-w64-i686-win32 \
-        clang-19 lld-19 llvm-19; do
+    # Without the preloaders, a process fails to start whenever Linux puts its heap where Windows has a fixed page.
+    for package in wine wine64 wine32:i386 wine64-preloader wine32-preloader:i386 \
+        gcc-mingw-w64-x86-64-win32 gcc-mingw-w64-i686-win32 clang-19 lld-19 llvm-19; do
         dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null | grep -qx installed || absent+=("$package")
     done
     ((${#absent[@]})) || return 0
