@@ -79,6 +79,12 @@ impl Downloader {
 
     fn agent(&self) -> &ureq::Agent {
         self.agent.get_or_init(|| {
+            #[cfg(target_os = "linux")]
+            #[allow(
+                deprecated,
+                reason = "it lacks post-quantum key exchange, but aws-lc takes minutes to build"
+            )]
+            rustls::crypto::ring::default_provider().install_default().ok();
             let provider = if cfg!(windows) { TlsProvider::NativeTls } else { TlsProvider::Rustls };
             let tls = TlsConfig::builder().provider(provider).root_certs(RootCerts::PlatformVerifier).build();
             let config = ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(WHOLE_TRANSFER));

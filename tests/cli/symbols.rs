@@ -134,6 +134,9 @@ fn only_whole_and_right_downloads_reach_the_cache() {
         assert_has(&warnings, complaint);
         assert_eq!(files_below(&case.lab.path(&format!("cache-{name}"))), Vec::<PathBuf>::new());
     }
+    // The server speaks no TLS.
+    let (is_named, warnings) = case.try_with(&chain("good").replace("http:", "https:"));
+    assert!(!is_named && warnings.contains("https://127.0.0.1"), "{warnings}");
     for name in ["good", "moved", "packed"] {
         assert!(case.try_with(&format!("{};{}", chain("wrong"), chain(name))).0, "{name}");
         assert!(case.lab.read(&format!("cache-{name}/{}", case.entry)) == case.pdb);
