@@ -13,13 +13,14 @@ const ROUNDS: usize = 9;
 pub const RATES: [u32; 3] = [1000, 4000, 8000];
 const TARGETS: [(&str, &str); 2] =
     [("kernel", "XTASK units 0.6 1"), ("CPython", "PYTHON @xtask/units.py 0.6")];
-const TOOLS: [(&str, &str); 6] = [
+const TOOLS: [(&str, &str); 7] = [
     ("floor", ""),
     ("perf", "perf record -B -N -e cpu-clock"),
     ("ripprof", "RIPPROF record --source perf --no-stacks"),
     ("perf, stacks", "perf record -B -N -e cpu-clock --call-graph dwarf"),
     ("ripprof, stacks", "RIPPROF record --source perf"),
     ("ripprof suspend, stacks", "RIPPROF record --source suspend"),
+    ("ripprof, 8 KB stacks", "RIPPROF record --source perf --stack-size 8"),
 ];
 
 /// What a target says of its run.
@@ -68,8 +69,11 @@ pub fn beside_perf(bench: &Bench) -> Result<()> {
         let slowdown = |tool, rate| {
             Figures(runs[&(tool, rate)].iter().map(|run| run.percent_slower - alone.median()).collect())
         };
-        for (stacks, ours, perf) in [("", "ripprof", "perf"), (", stacks", "ripprof, stacks", "perf, stacks")]
-        {
+        for (stacks, ours, perf) in [
+            ("", "ripprof", "perf"),
+            (", stacks", "ripprof, stacks", "perf, stacks"),
+            (", stacks of perf's 8 KB", "ripprof, 8 KB stacks", "perf, stacks"),
+        ] {
             for rate in RATES {
                 let floor = stacks.is_empty().then(|| slowdown("floor", rate));
                 let what = format!("Slowdown in %: {name}, {} kHz{stacks}", rate / 1000);

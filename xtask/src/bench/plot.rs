@@ -2,7 +2,7 @@
 
 use super::overhead::RATES;
 
-const COLOURS: [&str; 6] = ["#888", "#1560c8", "#f60", "#1560c8", "#f60", "#a2c"];
+const COLOURS: [&str; 7] = ["#888", "#1560c8", "#f60", "#1560c8", "#f60", "#a2c", "#2a4"];
 
 /// Both axes are logarithmic. Curves with stacks are dashed.
 pub fn draw(curves: &[(&str, [f64; 3])]) -> String {
