@@ -2,8 +2,8 @@
 //! every number is checked and memory is limited.
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
 
+use super::tally::Tally;
 use super::{Count, Profile};
 use crate::event::Time;
 use crate::event::entry::{
@@ -18,7 +18,6 @@ const MAX_SAMPLES: u64 = 1 << 52;
 /// A timeline with more samples keeps every second, fourth, … one, with their weight.
 const MAX_TIMELINE: usize = 4 << 20;
 const MAX_NOTES: usize = 64;
-const BATCH: usize = 1024;
 /// The memory of one distinct sample.
 const COUNT_COST: usize = 56;
 
@@ -32,15 +31,11 @@ pub struct Filter {
     pub to: Option<Time>,
 }
 
-type Key = (ThreadId, FrameId, StackId);
-
 #[derive(Clone)]
 pub struct Builder {
     profile: Profile,
     filter: Filter,
-    counts: FxHashMap<Key, u64>,
-    /// Samples that are not in `counts` yet.
-    batch: Vec<(Key, u64)>,
+    counts: Tally,
     samples: u64,
     depths: Vec<u16>,
     /// One sample in this many goes to the timeline; 0 for none.
@@ -58,22 +53,13 @@ impl Builder {
             stacks: vec![Default::default(); StackId::FIRST.index()],
             ..Profile::default()
         };
-        let (counts, depths) = (FxHashMap::default(), vec![0; StackId::FIRST.index()]);
-        Self {
-            profile,
-            filter,
-            counts,
-            batch: Vec::new(),
-            samples: 0,
-            depths,
-            stride: with_timeline.into(),
-            spent: 0,
-        }
+        let (counts, depths) = (Tally::default(), vec![0; StackId::FIRST.index()]);
+        Self { profile, filter, counts, samples: 0, depths, stride: with_timeline.into(), spent: 0 }
     }
 
     /// The profile, with all but the module filter applied and no symbols yet.
     pub fn finish(mut self) -> Result<Profile> {
-        self.count_batch();
+        self.spent += self.counts.settle() * COUNT_COST;
         self.check()?;
         let Self { mut profile, filter, counts, .. } = self;
         ensure!(
@@ -101,7 +87,7 @@ impl Builder {
             (passes(&filter.tids, thread.tid) && passes(&filter.pids, processes[thread.process.index()].pid))
                 .then(|| (id, FrameId(known(leaf.0, frames.len())), StackId(known(callers.0, stacks.len()))))
         };
-        let counts = counts.into_iter().filter_map(|((thread, leaf, callers), samples)| {
+        let counts = counts.into_counts().filter_map(|((thread, leaf, callers), samples)| {
             admit(thread, leaf, callers).map(|(thread, leaf, callers)| Count {
                 thread,
                 callers,
@@ -123,9 +109,10 @@ impl Builder {
 
     /// The tables so far, with the samples and losses since this was last asked.
     pub fn take_round(&mut self) -> Result<Profile> {
-        self.count_batch();
+        self.spent += self.counts.settle() * COUNT_COST;
         let round = self.clone().finish();
-        self.spent = self.spent.saturating_sub(self.counts.drain().count() * COUNT_COST);
+        self.spent =
+            self.spent.saturating_sub(std::mem::take(&mut self.counts).into_counts().count() * COUNT_COST);
         (self.samples, self.profile.idle, self.profile.losses) = Default::default();
         round
     }
@@ -133,19 +120,6 @@ impl Builder {
     /// About the bytes that its tables take.
     pub fn size(&self) -> usize {
         self.spent
-    }
-
-    /// A large table misses the cache for each sample. In a loop this short, the misses overlap.
-    #[inline(never)]
-    fn count_batch(&mut self) {
-        let before = self.counts.len();
-        for (key, samples) in self.batch.drain(..) {
-            match self.counts.get_mut(&key) {
-                Some(count) => *count = count.saturating_add(samples),
-                None => _ = self.counts.insert(key, samples),
-            }
-        }
-        self.spent += (self.counts.len() - before) * COUNT_COST;
     }
 
     fn is_in_time(&self, time: Time) -> bool {
@@ -249,10 +223,7 @@ impl Store for Builder {
         }
         self.profile.duration = self.profile.duration.max(tick.time);
         self.samples = self.samples.saturating_add(tick.count);
-        self.batch.push(((tick.thread, tick.leaf, tick.callers), tick.count));
-        if self.batch.len() >= BATCH {
-            self.count_batch();
-        }
+        self.spent += self.counts.add((tick.thread, tick.leaf, tick.callers), tick.count) * COUNT_COST;
         if self.stride > 0 {
             self.add_to_timeline(tick);
         }

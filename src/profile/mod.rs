@@ -8,6 +8,7 @@ pub mod live;
 pub mod load;
 mod resolve;
 pub mod rows;
+mod tally;
 pub mod tree;
 mod warnings;
 
