@@ -20,6 +20,7 @@ use crate::event::symbols::{Block, Function, MAX_INLINE_DEPTH, Place, PlaceId, Q
 /// Of a longer block, no code is kept.
 const MAX_BLOCK: u64 = 4 << 20;
 
+#[derive(PartialEq)]
 pub(super) struct SourceFrame<'a> {
     pub function: Cow<'a, str>,
     pub file: Cow<'a, str>,
@@ -215,8 +216,10 @@ impl Job<'_> {
 /// Builds the line rows, with each string and place stored once.
 struct LineTable<'a> {
     source: Option<&'a dyn Lines>,
+    /// The inline chain at the address at hand, and at the one before it in the same block.
     frames: Vec<SourceFrame<'a>>,
-    string_ids: FxHashMap<Cow<'a, str>, u32>,
+    previous: Vec<SourceFrame<'a>>,
+    string_ids: FxHashMap<String, u32>,
     strings: Vec<String>,
     place_ids: FxHashMap<Place, PlaceId>,
     places: Vec<Place>,
@@ -229,41 +232,48 @@ struct LineTable<'a> {
 impl<'a> LineTable<'a> {
     fn new(source: Option<&'a dyn Lines>) -> Self {
         let (string_ids, place_ids) = Default::default();
-        let (frames, strings, places, rows, ends) = Default::default();
-        Self { source, frames, string_ids, strings, place_ids, places, rows, ends, current: None }
+        let (frames, previous, strings, places, rows, ends) = Default::default();
+        Self { source, frames, previous, string_ids, strings, place_ids, places, rows, ends, current: None }
     }
 
     fn add(&mut self, address: Svma) {
         let Some(source) = self.source else { return };
-        let mut frames = std::mem::take(&mut self.frames);
-        source.frames(address, &mut frames);
-        frames.truncate(MAX_INLINE_DEPTH);
-        if frames.iter().all(|frame| frame.file.is_empty()) {
-            frames.clear();
+        self.frames.clear();
+        source.frames(address, &mut self.frames);
+        self.frames.truncate(MAX_INLINE_DEPTH);
+        if self.frames.iter().all(|frame| frame.file.is_empty()) {
+            self.frames.clear();
         }
+        if self.frames == self.previous {
+            return;
+        }
+        let frames = std::mem::replace(&mut self.frames, std::mem::take(&mut self.previous));
         let mut id = None;
-        while let Some(frame) = frames.pop() {
-            let inlined = id.map(|caller| (self.string(frame.function, demangle), caller));
-            let place = Place { file: self.string(frame.file, str::to_owned), line: frame.line, inlined };
+        for frame in frames.iter().rev() {
+            let inlined = id.map(|caller| (self.string(&frame.function, demangle), caller));
+            let place = Place { file: self.string(&frame.file, str::to_owned), line: frame.line, inlined };
             id = Some(*self.place_ids.entry(place).or_insert_with(|| {
                 self.places.push(place);
                 self.places.len() as PlaceId - 1
             }));
         }
-        self.frames = frames;
+        self.previous = frames;
         if std::mem::replace(&mut self.current, id) != id {
             self.rows.push((address, id));
         }
     }
 
-    fn string(&mut self, raw: Cow<'a, str>, present: fn(&str) -> String) -> u32 {
-        *self.string_ids.entry(raw).or_insert_with_key(|raw| {
+    fn string(&mut self, raw: &str, present: fn(&str) -> String) -> u32 {
+        self.string_ids.get(raw).copied().unwrap_or_else(|| {
+            let id = self.strings.len() as u32;
             self.strings.push(present(raw));
-            self.strings.len() as u32 - 1
+            self.string_ids.insert(raw.to_owned(), id);
+            id
         })
     }
 
     fn end_block(&mut self, end: Svma) {
+        self.previous.clear();
         if self.current.take().is_some() {
             self.ends.push((end, None));
         }

@@ -37,7 +37,8 @@ impl Expansion {
 
 /// Up to `size` bytes at an offset; fewer where the input ends.
 fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // The size comes from the file, and may be far more than that holds.
+    let mut bytes = Vec::with_capacity(size.min(1 << 20) as usize);
     // No file is as long as an offset that cannot be sought.
     if input.seek(SeekFrom::Start(offset)).is_ok() {
         input.take(size).read_to_end(&mut bytes)?;

@@ -122,7 +122,7 @@ impl<R: Read + Seek + Send> Unpacker<'_, R> {
             plain.truncate(length);
             bytes = plain;
         }
-        let mut records = Vec::new();
+        let mut records = Vec::with_capacity(bytes.len() / 96);
         let is_sound = records::scan(&bytes, place.cpu, |header, payload| {
             if (self.wanted)(&header) {
                 records.push((header, payload));

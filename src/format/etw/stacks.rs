@@ -205,14 +205,18 @@ impl Joiner {
         sink: &mut dyn Sink,
     ) {
         self.count -= 1;
-        self.frames.clear();
-        self.frames.extend(sample.kernel.iter().flatten().chain(outer));
+        let callers = sample.kernel.as_ref().map_or(outer, |kernel| {
+            self.frames.clear();
+            self.frames.extend_from_slice(kernel);
+            self.frames.extend_from_slice(outer);
+            &self.frames
+        });
         let rest = match (is_whole, self.has_stacks) {
             (true, _) => Rest::Nothing,
             (false, true) => Rest::Cut,
             (false, false) => Rest::NoStack,
         };
-        deliver(tid, sample, &self.frames, rest, history, sink);
+        deliver(tid, sample, callers, rest, history, sink);
     }
 }
 
