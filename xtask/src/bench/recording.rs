@@ -6,6 +6,9 @@ use anyhow::{Context, Result};
 
 use super::{Bench, Figures, compare, state};
 
+/// The end of a row's name, ripprof's options, and perf's.
+const KINDS: [(&str, &str, &str); 2] = [("", "--no-stacks", ""), (", stacks", "", "--call-graph dwarf")];
+
 /// The seconds from the target's end to the end of these commands, the file's bytes, and its samples.
 fn record_and_explain(bench: &Bench, [record, report, annotate]: [&str; 3], rounds: u32) -> Result<[f64; 3]> {
     let script = format!(
@@ -28,7 +31,7 @@ fn record_and_explain(bench: &Bench, [record, report, annotate]: [&str; 3], roun
 
 pub fn files(bench: &Bench) -> Result<()> {
     let rounds = (100.0 * 7.0 / bench.run("PYTHON @tests/programs/mixed.py 100")?.seconds) as u32;
-    for (stacks, ours, perfs) in [("", "--no-stacks", ""), (", stacks", "", "--call-graph dwarf")] {
+    for (stacks, ours, perfs) in KINDS {
         let (ours, perfs) = (format!("RIPPROF record {ours}"), format!("perf record -e cpu-clock {perfs}"));
         let tools = [
             [&*ours, "RIPPROF report out", "RIPPROF annotate out"],
@@ -65,21 +68,24 @@ pub fn files(bench: &Bench) -> Result<()> {
 }
 
 pub fn loss(bench: &Bench) -> Result<()> {
-    let busy =
-        format!("'{}' '{}' 400 &\n", bench.python, crate::project("tests/programs/mixed.py").display());
+    let busy = format!("'{}' '{}' 80 &\n", bench.python, crate::project("tests/programs/mixed.py").display());
     std::fs::write(bench.path("busy.sh"), busy.repeat(std::thread::available_parallelism()?.get()) + "wait")?;
-    for (stacks, options) in [("", "--no-stacks"), (", stacks", "")] {
-        let mut sums = [0, 0];
-        for _ in 0..3 {
-            bench.run(&format!("RIPPROF record --source perf -F 8000 {options} -- sh busy.sh"))?;
-            let report = bench.report("profile.rip")?;
-            sums = [(0, "lost"), (1, "samples")]
-                .map(|(at, field)| sums[at] + report[field].as_u64().unwrap_or(0));
+    for (stacks, ours, perfs) in KINDS {
+        let tools = [
+            format!("RIPPROF record --source perf {ours}"),
+            format!("perf record -B -N -e cpu-clock {perfs}"),
+        ];
+        let mut sums = [[0, 0]; 2];
+        for side in [0, 1].repeat(3) {
+            bench.run(&format!("{} -F 8000 -o out -- sh busy.sh", tools[side]))?;
+            let report = bench.report("out")?;
+            for (sum, field) in sums[side].iter_mut().zip(["lost", "samples"]) {
+                *sum += report[field].as_u64().context("no counts")?;
+            }
+            std::fs::remove_file(bench.path("out"))?;
         }
-        state(
-            &format!("Samples lost: CPython on every core, 8 kHz{stacks}"),
-            format!("{} of {}", sums[0], sums[1]),
-        );
+        let [ours, perfs] = sums.map(|[lost, samples]| format!("{lost} of {samples}"));
+        println!("| Samples lost: CPython on every core, 8 kHz{stacks} | {ours} | {perfs} | |");
     }
     Ok(())
 }
