@@ -53,13 +53,13 @@ pub fn open(attributes: &perf_event_attr, tid: i32, cpu: i32) -> io::Result<Owne
 pub fn rings(cpus: &[i32], settings: &Settings) -> Result<Vec<Ring>> {
     let samples = (4 * SLACK_NS / settings.interval_ns).max(1) as usize;
     let wanted = samples * if settings.stacks { MAX_STACK as usize } else { 64 };
-    let most = ((256 << 20) / cpus.len().max(1)).next_power_of_two().clamp(512 << 10, 16 << 20);
+    let most = ((256 << 20) / cpus.len().max(1)).next_power_of_two().clamp(512 << 10, 64 << 20);
     let mut size = wanted.next_power_of_two().clamp(512 << 10, most);
     loop {
         let mut attributes = base_attributes(sys::PERF_COUNT_SW_DUMMY);
         attributes.set_exclude_kernel(1);
         attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = size as u32 / 4;
+        attributes.__bindgen_anon_2.wakeup_watermark = (size as u32 / 4).min(4 << 20);
         let owners = cpus.iter().map(|&cpu| open(&attributes, 0, cpu)).collect::<io::Result<Vec<_>>>();
         let owners = owners.map_err(|error| refusal(&error, 0, settings))?;
         match owners.into_iter().map(|owner| Ring::new(owner, size)).collect() {
