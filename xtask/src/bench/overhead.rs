@@ -141,7 +141,7 @@ pub fn suspend(bench: &Bench) -> Result<()> {
             Ok((1.0 - (100.0 + alone.percent_slower) / (100.0 + sampled.percent_slower)) / rate * 1e6)
         })?;
         state(
-            &format!("`suspend`'s stop in µs: {host}, {threads} threads"),
+            &format!("`suspend`'s stop in µs: {host}, threads: {threads}"),
             format!("{stops:.0}, at {:.0} of 997 Hz", rates.median()),
         );
     }
