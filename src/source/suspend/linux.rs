@@ -21,6 +21,8 @@ const SPIN_NS: u64 = 100_000;
 /// One that has to get a CPU first is looked after this often, until it seems stuck.
 const NAP: Duration = Duration::from_micros(50);
 const STUCK_NS: u64 = 50_000_000;
+/// One that has not stopped by then may be no more.
+const GONE_NS: u64 = 5_000_000;
 const FULL_SCAN_NS: u64 = 250_000_000;
 /// More new ids than this between two ticks are left to the full scan.
 const MAX_BORN: u32 = 256;
@@ -278,6 +280,11 @@ impl Host {
             // SAFETY: the pointer is to a live structure.
             let outcome = check(unsafe { libc::waitid(libc::P_PID, pending.tid, &mut info, options) });
             match (outcome, info.si_code) {
+                // When another thread calls `exec`, the first vanishes, and its id is that of a child that we do not trace.
+                (Ok(_), 0)
+                    if pending.tid == pending.pid
+                        && os::now() - pending.since > GONE_NS
+                        && ptrace(libc::PTRACE_INTERRUPT, pending.tid, 0).is_err() => {}
                 (Ok(_), 0) => {
                     index += 1;
                     continue;
