@@ -107,3 +107,16 @@ fn targets_that_fork_exec_and_make_thousands_of_threads_run_as_ever() {
         );
     }
 }
+
+#[test]
+fn an_exec_that_swallows_a_thread_told_to_stop_does_not_end_the_sampling() {
+    let lab = Lab::new();
+    // On one CPU, the first thread is often still on its way to the stop when the second execs.
+    // SAFETY: the call takes no pointers.
+    let cpu = unsafe { libc::sched_getcpu() }.to_string();
+    let record = ["-c", &cpu, RIPPROF, "record", "--source", "suspend", "--no-stacks", "-F", "8000", "--"];
+    for _ in 0..8 {
+        succeed(lab.tool("taskset", &record).args([&workload(), "exec-while-spinning"]));
+        assert!(share(&lab.report(), "divide", "self") > 0.0);
+    }
+}

@@ -198,6 +198,15 @@ fn main() {
             .join()
             .unwrap();
         }
+        #[cfg(unix)]
+        "exec-while-spinning" => {
+            let mut next = own();
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_millis(20));
+                std::os::unix::process::CommandExt::exec(next.args(["divide", "0.15"]))
+            });
+            spin_for(60.0);
+        }
         other => panic!("no workload {other}"),
     }
 }
