@@ -94,7 +94,14 @@ impl<'a> Cursor<'a> {
 
     /// UTF-16 text up to a zero or the end.
     pub fn wide_string(&mut self) -> String {
-        let units = std::iter::from_fn(|| self.u16().filter(|&unit| unit != 0));
+        let all = self.0.as_chunks::<2>().0;
+        let length = all.iter().position(|unit| *unit == [0, 0]).unwrap_or(all.len());
+        self.0 = &self.0[2 * all.len().min(length + 1)..];
+        let units = all[..length].iter().map(|&unit| u16::from_le_bytes(unit));
+        // Nearly all names are ASCII, and a trace has megabytes of them.
+        if units.clone().fold(0, |all, unit| all | unit) < 0x80 {
+            return String::from_utf8(units.map(|unit| unit as u8).collect()).unwrap_or_default();
+        }
         char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
     }
 }
@@ -130,6 +137,16 @@ impl Put for Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wide_strings_end_at_a_zero_or_the_end() {
+        let units = "ab\0\0é\u{100}🦀\0".encode_utf16().chain([0xd800, 0, b'z'.into()]);
+        let bytes: Vec<u8> = units.flat_map(u16::to_le_bytes).chain([7]).collect();
+        let mut cursor = Cursor(&bytes);
+        for expected in ["ab", "", "é\u{100}🦀", "\u{fffd}", "z", ""] {
+            assert_eq!(cursor.wide_string(), expected);
+        }
+    }
 
     #[test]
     fn deltas_survive_the_extremes() {
