@@ -107,7 +107,8 @@ codeList.overlay = (first, end) => {
     const [y1, y2] = [from, to].map((index) => (Math.min(Math.max(index, first - 2), end + 2) + 0.5) * ROW + 0.5);
     const [x, path] = [lane < 0 ? 0.5 : right - 10.5 - lane * ARROW_LANE + 3, document.createElementNS(SVG, "path")];
     path.setAttribute("d", `M${right} ${y1}H${x}V${y2}H${right}m-4 -3l4 3l-4 3`);
-    path.setAttribute("class", isPicked ? "picked" : to <= from && loopNotes.has(to) ? "back" : "");
+    path.classList.toggle("back", to <= from && loopNotes.has(to));
+    path.classList.toggle("picked", isPicked);
     svg.append(path);
   }
   return [svg];
