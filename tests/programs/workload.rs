@@ -2,7 +2,7 @@
 
 use std::arch::asm;
 use std::hint::black_box;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Command, exit};
 use std::time::{Duration, Instant};
 
@@ -108,6 +108,16 @@ fn touch_pages() {
     host::free(pages, size);
 }
 
+/// A fault's time is spread over many kernel functions, so a third goes to one that is surely the hottest.
+fn faults(seconds: f64) {
+    let (mut zeros, mut buffer) = (std::fs::File::open("/dev/zero").unwrap(), vec![0; 1 << 20]);
+    repeat_for(seconds, || {
+        let started = Instant::now();
+        touch_pages();
+        repeat_for(started.elapsed().as_secs_f64() / 2.0, || zeros.read_exact(&mut buffer).unwrap());
+    });
+}
+
 /// Spins in two regions of generated code, with a gap between them.
 fn generated(seconds: f64) {
     // mov ecx, 1000000; again: dec ecx; jnz again; ret
@@ -149,7 +159,7 @@ fn main() {
                 .unwrap();
         }
         "sites" => repeat_for(number(1), two_sites),
-        "faults" => repeat_for(number(1), touch_pages),
+        "faults" => faults(number(1)),
         "generated" => generated(number(1)),
         "arguments" => println!("{:?}", &arguments[1..]),
         "exit" => {
