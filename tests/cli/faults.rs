@@ -1,6 +1,8 @@
 //! Things go wrong; nothing is lost and the target is unharmed.
 
 use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use crate::common::*;
@@ -9,6 +11,20 @@ use crate::linux::with_limit;
 fn signal(pid: u32, signal: i32) {
     // SAFETY: the call takes no pointers, and the process is one that the test started.
     assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
+
+fn on_one_cpu(command: &mut Command) -> &mut Command {
+    // SAFETY: the call takes no pointers.
+    let cpu = usize::try_from(unsafe { libc::sched_getcpu() }).unwrap();
+    let mut mask = vec![0_u64; cpu / 64 + 1];
+    mask[cpu / 64] = 1 << (cpu % 64);
+    // SAFETY: the pointer is to a live mask of that size.
+    let pin = move || match unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    };
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(pin) }
 }
 
 /// [11]
@@ -111,12 +127,10 @@ fn targets_that_fork_exec_and_make_thousands_of_threads_run_as_ever() {
 #[test]
 fn an_exec_that_swallows_a_thread_told_to_stop_does_not_end_the_sampling() {
     let lab = Lab::new();
-    // On one CPU, the first thread is often still on its way to the stop when the second execs.
-    // SAFETY: the call takes no pointers.
-    let cpu = unsafe { libc::sched_getcpu() }.to_string();
-    let record = ["-c", &cpu, RIPPROF, "record", "--source", "suspend", "--no-stacks", "-F", "8000", "--"];
+    let record = ["record", "--source", "suspend", "--no-stacks", "-F", "8000", "--"];
     for _ in 0..8 {
-        succeed(lab.tool("taskset", &record).args([&workload(), "exec-while-spinning"]));
+        // On one CPU, the first thread is often still on its way to the stop when the second execs.
+        succeed(on_one_cpu(lab.ripprof(&record).args([&workload(), "exec-while-spinning"])));
         assert!(share(&lab.report(), "divide", "self") > 0.0);
     }
 }
