@@ -288,8 +288,10 @@ struct Search<'a, T> {
 
 impl<T> Search<'_, T> {
     fn try_file(&mut self, path: PathBuf) -> Option<(PathBuf, T)> {
-        let real =
-            path.is_file().then(|| path.canonicalize().ok())?.filter(|real| !self.tried.contains(real))?;
+        if !path.is_file() {
+            return None;
+        }
+        let real = path.canonicalize().ok().filter(|real| !self.tried.contains(real))?;
         self.tried.push(real);
         let opened = (self.open)(&path);
         Some((path.clone(), self.accept(&path.display().to_string(), opened)?))

@@ -99,7 +99,7 @@ impl<'a> Cursor<'a> {
         self.0 = &self.0[2 * all.len().min(length + 1)..];
         let units = all[..length].iter().map(|&unit| u16::from_le_bytes(unit));
         // Nearly all names are ASCII, and a trace has megabytes of them.
-        if units.clone().fold(0, |all, unit| all | unit) < 0x80 {
+        if units.clone().fold(0, |bits, unit| bits | unit) < 0x80 {
             return String::from_utf8(units.map(|unit| unit as u8).collect()).unwrap_or_default();
         }
         char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
